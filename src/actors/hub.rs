@@ -1,0 +1,201 @@
+//! What all of a runtime's actors share, and the one way in for its handles.
+
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Semaphore, watch},
+    time::timeout,
+};
+
+use super::{
+    Letter, Profile, Seat, journal,
+    node::{Node, Post},
+    pool, root,
+    seat::Seats,
+    session,
+};
+use crate::{
+    machine::Workspace,
+    protocol::{Error, Result, SessionId, redact::Redactor},
+    state::{Command, Input, Receipt, slots::Ticket},
+    store::Store,
+};
+
+/// How long a command may take. Even a wedged actor is replaced well within this.
+const COMMAND_TIMEOUT: Duration = Duration::from_mins(1);
+/// How long killed agents get to be gone, and their sessions to store that.
+const HALT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_AGENT: &str = "default";
+
+#[derive(Debug, Clone)]
+pub(crate) struct HubSettings {
+    /// Canonical, once the runtime has started.
+    pub data_dir: PathBuf,
+    pub max_active: usize,
+    pub drain_timeout: Duration,
+    pub handler_timeout: Duration,
+    /// If not, only sessions that a caller holds are woken when they are due.
+    pub wake_all: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Phase {
+    Serving,
+    Draining,
+    Halting,
+    Closed,
+}
+
+pub(crate) struct Hub {
+    pub settings: HubSettings,
+    pub store: Arc<dyn Store>,
+    pub redactor: Arc<Redactor>,
+    agents: BTreeMap<String, Arc<Profile>>,
+    pub(super) seats: Arc<Seats>,
+    /// Here and not in the pool, so that the limit holds while the pool restarts.
+    pub(super) slots: Arc<Semaphore>,
+    pub(super) root: Post<root::Message>,
+    pub(super) journal: Post<journal::Message>,
+    pub(super) pool: Post<pool::Message>,
+    pub(super) tree: Mutex<Option<Arc<Node>>>,
+    /// How many sessions have actors.
+    pub(super) awake: watch::Sender<usize>,
+    phase: Mutex<Phase>,
+    tickets: AtomicU64,
+}
+
+impl Hub {
+    pub(crate) fn new(
+        settings: HubSettings,
+        store: Arc<dyn Store>,
+        agents: Vec<Profile>,
+        redactor: Redactor,
+    ) -> Self {
+        Self {
+            store,
+            redactor: Arc::new(redactor),
+            agents: agents.into_iter().map(|agent| (agent.name.clone(), Arc::new(agent))).collect(),
+            seats: Arc::default(),
+            slots: Arc::new(Semaphore::new(settings.max_active.min(Semaphore::MAX_PERMITS))),
+            root: Post::default(),
+            journal: Post::default(),
+            pool: Post::default(),
+            tree: Mutex::default(),
+            awake: watch::Sender::new(0),
+            phase: Mutex::new(Phase::Serving),
+            tickets: AtomicU64::new(0),
+            settings,
+        }
+    }
+
+    pub(crate) fn seat(&self, id: SessionId) -> Arc<Seat> {
+        let seat = self.seats.get_or_make(id, &self.store);
+        if self.is_closed() {
+            seat.log.feed.close();
+        }
+        seat
+    }
+
+    /// The agent of that name; with no name, the only one or the default.
+    pub(crate) fn agent(&self, name: Option<&str>) -> Result<&Arc<Profile>> {
+        let known = || self.agents.keys().cloned().collect();
+        let only = self.agents.values().next().filter(|_| self.agents.len() == 1);
+        match name {
+            Some(name) => {
+                self.agents.get(name).ok_or_else(|| Error::UnknownAgent { name: name.into(), known: known() })
+            }
+            None => {
+                only.or(self.agents.get(DEFAULT_AGENT)).ok_or_else(|| Error::AgentRequired { known: known() })
+            }
+        }
+    }
+
+    /// Posts a command, wakes its session, and returns the answer once what it rests on is stored.
+    pub(crate) async fn submit(&self, seat: &Arc<Seat>, letter: Letter) -> Result<Receipt> {
+        // A turn that drains may still need an approval or an interrupt.
+        if self.phase() > Phase::Serving && matches!(letter.command, Command::Send { .. }) {
+            return Err(Error::ShutDown);
+        }
+        let answered = timeout(COMMAND_TIMEOUT, async {
+            let answer = seat.mailbox.post(letter).await;
+            if self.is_closed() {
+                seat.mailbox.refuse_all(&Error::ShutDown);
+            }
+            self.wake(seat);
+            answer.await.unwrap_or(Err(Error::ShutDown))
+        });
+        answered.await.unwrap_or_else(|_| Err(Error::Unresponsive(seat.id().clone())))
+    }
+
+    pub(crate) fn wake(&self, seat: &Arc<Seat>) {
+        if !seat.session.send(session::Message::Mail) {
+            self.root.send(root::Message::Wake(seat.clone()));
+        }
+    }
+
+    /// Lets running turns finish, then stops the rest so that they go on at the next start.
+    pub(crate) async fn drain(&self) {
+        let stages = [(Phase::Draining, self.settings.drain_timeout), (Phase::Halting, HALT_TIMEOUT)];
+        for (phase, limit) in stages {
+            self.enter(phase);
+            self.tell_sessions(|| session::Message::Phase);
+            let _ = timeout(limit, self.awake.subscribe().wait_for(|awake| *awake == 0)).await;
+        }
+    }
+
+    /// Ends everything at once, as the death of the host would. This blocks for at most one commit.
+    pub(crate) fn close(&self) {
+        self.enter(Phase::Closed);
+        self.tree.lock().take().inspect(|root| root.kill("was shut down"));
+        for seat in self.seats.all() {
+            seat.mailbox.refuse_all(&Error::ShutDown);
+            seat.log.feed.close();
+        }
+        self.store.close();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.phase() == Phase::Closed
+    }
+
+    pub(super) fn phase(&self) -> Phase {
+        *self.phase.lock()
+    }
+
+    /// What the phase means for a session.
+    pub(super) fn phase_input(&self) -> Option<Input> {
+        match self.phase() {
+            Phase::Serving => None,
+            Phase::Draining => Some(Input::Drain),
+            Phase::Halting | Phase::Closed => Some(Input::Halt),
+        }
+    }
+
+    pub(super) fn tell_sessions(&self, message: impl Fn() -> session::Message) {
+        for seat in self.seats.all() {
+            seat.session.send(message());
+        }
+    }
+
+    pub(super) fn ticket(&self) -> Ticket {
+        self.tickets.fetch_add(1, Relaxed)
+    }
+
+    pub(super) fn workspace(&self, session: &SessionId, agent: &Profile) -> Workspace {
+        Workspace::new(&self.settings.data_dir, session, &agent.workspace, agent.protected.clone())
+    }
+
+    fn enter(&self, next: Phase) {
+        let mut phase = self.phase.lock();
+        *phase = next.max(*phase);
+    }
+}

@@ -1,0 +1,228 @@
+//! The task that starts one agent process and moves bytes between it and its session.
+//!
+//! Its last act is to report the exit, so that always follows the last frame.
+
+use std::{
+    future::poll_fn,
+    io,
+    mem::{self, MaybeUninit},
+    panic::AssertUnwindSafe,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::maybe_done};
+use parking_lot::Mutex;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
+    sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc},
+    task::spawn_blocking,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Profile, node::Address, session};
+use crate::{
+    harness::{Codec, Output},
+    machine::{Process, Workspace},
+    protocol::{
+        Failure, FailureCode,
+        frame::{Command, Exit},
+        launch::Opening,
+        ndjson::{Framer, Line, MAX_LINE_BYTES},
+        redact::Redactor,
+    },
+    store::Feed,
+};
+
+/// What a pipe holds by default.
+const CHUNK_BYTES: usize = 64 << 10;
+/// How many chunks the session may be behind. Past that a flood fills the pipe, not the heap.
+const CHUNKS_IN_FLIGHT: usize = 4;
+const STDERR_TAIL_BYTES: usize = 8 << 10;
+/// How long output is read after the exit, in case a stranger was handed the pipe.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+
+pub(super) struct Pump {
+    pub agent: Arc<Profile>,
+    pub workspace: Arc<Workspace>,
+    pub session: Address<session::Message>,
+    pub epoch: u64,
+    pub feed: Arc<Feed>,
+    pub redactor: Arc<Redactor>,
+    pub kill: CancellationToken,
+}
+
+/// Shared by the reading and the writing half, which run in one task.
+struct Wire {
+    state: Mutex<(Box<dyn Codec>, Output)>,
+    has_bytes: Notify,
+    credit: Arc<Semaphore>,
+}
+
+impl Pump {
+    pub(super) async fn run(self, resume: Option<String>, commands: mpsc::Receiver<Box<Command>>) {
+        let ended = |status: &str| Exit::Ended { status: status.into(), stderr_tail: String::new() };
+        let life = async {
+            match self.kill.run_until_cancelled(Box::pin(self.start(resume))).await {
+                Some(Ok((process, wire))) => self.attend(process, &wire, commands).await,
+                Some(Err(failure)) => Exit::NotStarted(failure),
+                None => ended("it was stopped as it started"),
+            }
+        };
+        let exit =
+            AssertUnwindSafe(life).catch_unwind().await.unwrap_or_else(|_| ended("its harness panicked"));
+        self.session.send(session::Message::Exited(self.epoch, exit));
+    }
+
+    async fn start(&self, resume: Option<String>) -> Result<(Process, Wire), Failure> {
+        let (agent, workspace) = (self.agent.clone(), self.workspace.clone());
+        let prepare = move || {
+            workspace.create()?;
+            let instructions =
+                if agent.settings.project_instructions { workspace.project_instructions()? } else { None };
+            let home = workspace.home();
+            let opening = Opening {
+                home: &home,
+                resume: resume.as_deref(),
+                project_instructions: instructions.as_deref(),
+            };
+            let mut out = Output::default();
+            let (mut launch, codec) = agent.harness.open(&agent.settings, opening, &mut out);
+            // Or git would take a managed workspace for part of a repository around `data_dir`.
+            launch.env.extend(workspace.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into())));
+            launch.files.iter().try_for_each(|(path, text)| std::fs::write(path, text))?;
+            io::Result::Ok((launch, codec, out))
+        };
+        let (launch, codec, out) =
+            spawn_blocking(prepare).await.map_err(io::Error::from).flatten().map_err(|error| {
+                let root = self.workspace.root().display();
+                Failure::transient(
+                    FailureCode::Workspace,
+                    format!("cannot prepare the workspace {root}: {error}"),
+                )
+            })?;
+        let spawning =
+            self.agent.spawner.spawn(launch, &self.workspace, self.agent.settings.limits.kill_grace);
+        let process = spawning.await.map_err(|error| {
+            Failure::transient(FailureCode::StartFailed, format!("cannot start the agent's keeper: {error}"))
+        })?;
+        let credit = Arc::new(Semaphore::new(CHUNKS_IN_FLIGHT));
+        Ok((process, Wire { state: Mutex::new((codec, out)), has_bytes: Notify::new(), credit }))
+    }
+
+    async fn attend(&self, process: Process, wire: &Wire, commands: mpsc::Receiver<Box<Command>>) -> Exit {
+        let Process { stdin, stdout, stderr, lifeline, exit } = process;
+        let mut stderr_tail = Vec::new();
+        let ended = {
+            let mut output = pin!(maybe_done(async {
+                tokio::join!(self.read_frames(stdout, wire), keep_tail(stderr, &mut stderr_tail))
+            }));
+            let hold_lifeline = async {
+                self.kill.cancelled().await;
+                drop(lifeline);
+            };
+            let serve = async {
+                tokio::join!(&mut output, write_commands(stdin, wire, commands), hold_lifeline);
+                std::future::pending().await
+            };
+            let ended = tokio::select! { biased; never = serve => never, ended = exit => ended };
+            // No more than a pipe's worth is left, and none of it may be lost to a slow store.
+            wire.credit.close();
+            let _ = tokio::time::timeout(LAST_OUTPUT, output).await;
+            ended
+        };
+        match ended {
+            Ok(status) => {
+                Exit::Ended { status, stderr_tail: String::from_utf8_lossy(&stderr_tail).into_owned() }
+            }
+            Err(cause) => {
+                let error = format!("{cause}; install the agent, or set its `command`");
+                Exit::NotStarted(Failure::permanent(FailureCode::StartFailed, error))
+            }
+        }
+    }
+
+    async fn read_frames(&self, mut stdout: impl AsyncRead + Unpin, wire: &Wire) {
+        let mut framer = Framer::new(MAX_LINE_BYTES);
+        let mut is_open = true;
+        while is_open {
+            let credit = wire.credit.clone().acquire_owned().await.ok();
+            is_open = read_chunk(&mut stdout, |chunk| self.decode(chunk, &mut framer, wire)).await;
+            self.pass_on(wire, credit);
+        }
+    }
+
+    fn decode(&self, chunk: &[u8], framer: &mut Framer, wire: &Wire) {
+        let ((codec, out), raw) = (&mut *wire.state.lock(), self.feed.raw());
+        let on_line = |line: Line<'_>| {
+            if let (Some(raw), Line::Whole(line)) = (&raw, &line) {
+                let mut line = String::from_utf8_lossy(line).into_owned();
+                self.redactor.text(&mut line);
+                let _ = raw.send(line.into());
+            }
+            codec.decode(line, out);
+        };
+        if chunk.is_empty() { framer.finish(on_line) } else { framer.push(chunk, on_line) }
+    }
+
+    fn pass_on(&self, wire: &Wire, credit: Option<OwnedSemaphorePermit>) {
+        let (_, out) = &mut *wire.state.lock();
+        match out.bytes.len() {
+            0 => {}
+            1..=MAX_LINE_BYTES => wire.has_bytes.notify_one(),
+            // It keeps asking and never reads the answers.
+            _ => self.kill.cancel(),
+        }
+        if !out.frames.is_empty() {
+            self.session.send(session::Message::Frames(self.epoch, mem::take(&mut out.frames), credit));
+        }
+    }
+}
+
+/// Returns, and so closes the agent's input, when the commands end or the agent has gone.
+async fn write_commands(
+    mut stdin: impl AsyncWrite + Unpin,
+    wire: &Wire,
+    mut commands: mpsc::Receiver<Box<Command>>,
+) {
+    loop {
+        let bytes = mem::take(&mut wire.state.lock().1.bytes);
+        if stdin.write_all(&bytes).await.is_err() {
+            return;
+        }
+        tokio::select! {
+            biased;
+            command = commands.recv() => {
+                let Some(command) = command else { return };
+                let (codec, out) = &mut *wire.state.lock();
+                codec.encode(*command, out);
+            }
+            () = wire.has_bytes.notified() => {}
+        }
+    }
+}
+
+async fn keep_tail(mut stderr: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+    let mut keep = |chunk: &[u8]| {
+        tail.extend_from_slice(&chunk[chunk.len().saturating_sub(STDERR_TAIL_BYTES)..]);
+        tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));
+    };
+    while read_chunk(&mut stderr, &mut keep).await {}
+}
+
+/// Gives `on_chunk` what there is to read, or nothing at the end, and says whether more may come.
+///
+/// The buffer is on the stack and only for the moment of the read, so an idle agent costs none.
+async fn read_chunk(source: &mut (impl AsyncRead + Unpin), mut on_chunk: impl FnMut(&[u8])) -> bool {
+    poll_fn(|context| {
+        let mut space = [const { MaybeUninit::uninit() }; CHUNK_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut space);
+        // A pipe that fails has ended.
+        let _ = ready!(Pin::new(&mut *source).poll_read(context, &mut buffer));
+        on_chunk(buffer.filled());
+        Poll::Ready(!buffer.filled().is_empty())
+    })
+    .await
+}

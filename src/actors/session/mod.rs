@@ -1,0 +1,350 @@
+//! The session actor: feeds the state machine, and has what it decides stored before anything follows.
+//!
+//! One commit is out at a time. What is decided meanwhile gathers into the next, so neither commands nor
+//! deltas wait for the disk, and a burst costs few syncs.
+
+mod call_log;
+mod effects;
+mod prompt;
+
+use std::{collections::HashMap, mem, sync::Arc};
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::{
+    Hub, Letter, Profile, Role, Seat, bridge, journal, machine,
+    node::{Address, Behavior, Handled},
+    pool::{self, Slot},
+    supervisor::Look,
+};
+use crate::{
+    protocol::{
+        CallId, Error, MessageId, Result, StoreError, Timestamp,
+        frame::{Exit, Frame, Verdict},
+        record::{Commit, MessageRecord, Revision, StoredSession},
+    },
+    state::{Command, Conversation, Demand, Effect, Input, Receipt, Recovery, slots::Ticket},
+};
+
+pub(super) enum Message {
+    /// There may be new commands in the mailbox.
+    Mail,
+    Loaded(Box<Result<Option<StoredSession>, StoreError>>),
+    Committed(Revision, Result<(), StoreError>),
+    /// New siblings, and why the old ones are gone if the session has outlived them.
+    Siblings(Option<Siblings>, Option<String>),
+    /// This service has restarted, and has lost what it was told.
+    Repeat(Role),
+    Slot(Slot),
+    SlotWanted(bool),
+    /// Output of the process of an epoch, with the credit that lets it write more.
+    Frames(u64, Vec<Frame>, Option<OwnedSemaphorePermit>),
+    Exited(u64, Exit),
+    /// A call begins or ends. The sender hears once that is stored, and for a beginning, decided.
+    Call(Box<Input>, oneshot::Sender<Verdict>),
+    Tick,
+    /// The runtime's phase has changed.
+    Phase,
+}
+
+pub(super) struct Siblings {
+    pub bridge: Address<bridge::Message>,
+    pub machine: Address<machine::Message>,
+}
+
+pub(super) struct Session {
+    hub: Arc<Hub>,
+    seat: Arc<Seat>,
+    myself: Address<Message>,
+    supervisor: Address<Look>,
+    siblings: Option<Siblings>,
+    /// Why the session is being loaded. `None` once it has been.
+    loading: Option<Recovery>,
+    /// What the store answered, while the siblings are still to come.
+    loaded: Option<Option<StoredSession>>,
+    conversation: Conversation,
+    agent: Option<Arc<Profile>>,
+    stored: Revision,
+    committing: Option<Committing>,
+    /// What waits for the next commit.
+    held: Held,
+    admissions: HashMap<CallId, oneshot::Sender<Verdict>>,
+    slot: Option<Slot>,
+    reported: (Demand, Ticket),
+}
+
+struct Committing {
+    commit: Arc<Commit>,
+    effects: Vec<Effect>,
+    held: Held,
+}
+
+#[derive(Default)]
+struct Held {
+    /// Keeping these is what stops an agent from outrunning the disk.
+    credits: Vec<OwnedSemaphorePermit>,
+    ended_calls: Vec<oneshot::Sender<Verdict>>,
+}
+
+impl Held {
+    fn release(self) {
+        self.ended_calls.into_iter().for_each(|call| _ = call.send(Ok(())));
+    }
+}
+
+impl Session {
+    pub(super) fn new(
+        hub: Arc<Hub>,
+        seat: Arc<Seat>,
+        myself: Address<Message>,
+        supervisor: Address<Look>,
+        recovery: Recovery,
+    ) -> Self {
+        seat.session.fill(myself.clone());
+        Self {
+            conversation: Conversation::new(seat.id().clone(), hub.redactor.clone(), rand::random()),
+            hub,
+            seat,
+            myself,
+            supervisor,
+            siblings: None,
+            loading: Some(recovery),
+            loaded: None,
+            agent: None,
+            stored: 0,
+            committing: None,
+            held: Held::default(),
+            admissions: HashMap::new(),
+            slot: None,
+            reported: (Demand::Nothing, 0),
+        }
+    }
+
+    /// Before the load nothing is decided. Whatever else comes is read from the mailbox or the hub after it.
+    async fn receive_while_loading(&mut self, message: Message) -> Result<(), StoreError> {
+        match message {
+            Message::Loaded(stored) => self.loaded = Some((*stored)?),
+            Message::Siblings(siblings, _) => self.siblings = siblings,
+            Message::Repeat(Role::Journal) => self.load(),
+            _ => {}
+        }
+        let Some(stored) = self.loaded.take_if(|_| self.siblings.is_some()) else { return Ok(()) };
+        let recovery = self.loading.take().unwrap_or(Recovery::Wake);
+        self.stored = stored.as_ref().map_or(0, |stored| stored.record.revision);
+        self.seat.mailbox.recover(self.stored);
+        self.seat.log.feed.restart(stored.as_ref().map_or(0, |stored| stored.record.info.last_sequence));
+        if let Some(stored) = stored {
+            let agent = self.hub.agent(Some(&stored.record.info.agent)).ok().cloned();
+            self.conversation.restore(stored)?;
+            self.bind(agent);
+        }
+        self.hub
+            .phase_input()
+            .into_iter()
+            .chain([Input::Woken(recovery)])
+            .for_each(|input| self.input(input));
+        self.read_mail().await?;
+        self.follow_through().await
+    }
+
+    async fn receive(&mut self, message: Message) -> Result<(), StoreError> {
+        let epoch = self.conversation.epoch();
+        match message {
+            Message::Mail => self.read_mail().await?,
+            Message::Committed(revision, result) => self.committed(revision, result).await?,
+            Message::Siblings(siblings, lost) => {
+                self.siblings = siblings;
+                lost.into_iter().for_each(|reason| self.input(Input::Lost(reason)));
+            }
+            Message::Repeat(Role::Journal) => self.commit(),
+            Message::Repeat(_) => {
+                self.input(Input::SlotWanted(false));
+                self.report();
+            }
+            Message::Slot(slot) if self.conversation.demand() == Demand::Waiting => {
+                self.slot = Some(slot);
+                self.input(Input::SlotGranted);
+            }
+            Message::SlotWanted(is_wanted) => self.input(Input::SlotWanted(is_wanted)),
+            Message::Frames(from, frames, credit) if from == epoch => {
+                let (before, now) = (self.conversation.backlog(), Timestamp::now());
+                frames.into_iter().for_each(|frame| self.conversation.input(Input::Frame(frame), now));
+                self.held.credits.extend(credit.filter(|_| self.conversation.backlog() > before));
+            }
+            Message::Exited(from, exit) if from == epoch => self.input(Input::Exited(exit)),
+            Message::Call(input, reply) => {
+                match &*input {
+                    Input::CallBegun { call, .. } => drop(self.admissions.insert(call.id.clone(), reply)),
+                    _ => self.held.ended_calls.push(reply),
+                }
+                self.input(*input);
+            }
+            Message::Tick => self.input(Input::Tick),
+            Message::Phase => self.hub.phase_input().into_iter().for_each(|input| self.input(input)),
+            Message::Loaded(_) | Message::Slot(_) | Message::Frames(..) | Message::Exited(..) => {}
+        }
+        self.follow_through().await
+    }
+
+    fn input(&mut self, input: Input) {
+        self.conversation.input(input, Timestamp::now());
+    }
+
+    fn bind(&mut self, agent: Option<Arc<Profile>>) {
+        if let Some(agent) = &agent {
+            self.conversation.bind(&agent.name, agent.settings.limits);
+            self.seat.gauge.lock().kill_grace = agent.settings.limits.kill_grace;
+        }
+        self.agent = agent;
+    }
+
+    async fn read_mail(&mut self) -> Result<(), StoreError> {
+        // One at a time, so that a stream of commands cannot keep commits and deadlines out.
+        let Some(letter) = self.seat.mailbox.peek() else { return Ok(()) };
+        let earlier = match &letter.command {
+            Command::Send { id, .. } if letter.may_repeat => self.find_message(id).await?,
+            _ => None,
+        };
+        let answer = self.decide(letter, earlier.as_ref());
+        if self.seat.mailbox.decide(self.conversation.revision(), answer) {
+            self.myself.send(Message::Mail);
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self, letter: Letter, earlier: Option<&MessageRecord>) -> Result<Receipt> {
+        match (self.conversation.agent(), letter.agent.as_deref()) {
+            (Some(bound), Some(asked)) if bound != asked => {
+                return Err(Error::AgentMismatch { bound: bound.into(), asked: asked.into() });
+            }
+            (None, asked) if matches!(letter.command, Command::Send { strict: false, .. }) => {
+                self.bind(Some(self.hub.agent(asked)?.clone()));
+            }
+            _ => {}
+        }
+        self.conversation.command(letter.command, earlier, Timestamp::now())
+    }
+
+    async fn find_message(&mut self, id: &MessageId) -> Result<Option<MessageRecord>, StoreError> {
+        let committing = || self.committing.as_ref()?.commit.facts.message(id);
+        match self.conversation.unstored_message(id).or_else(committing) {
+            Some(message) => Ok(Some(message.clone())),
+            None if self.stored == 0 => Ok(None),
+            None => self.hub.store.message(self.seat.id(), id).await,
+        }
+    }
+
+    fn load(&self) {
+        self.hub.journal.send(journal::Message::Load(self.seat.id().clone(), self.myself.clone()));
+    }
+
+    fn commit(&self) {
+        if let Some(committing) = &self.committing {
+            self.hub.journal.send(journal::Message::Commit(committing.commit.clone(), self.myself.clone()));
+        }
+    }
+
+    async fn committed(
+        &mut self,
+        revision: Revision,
+        result: Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
+        // A commit that was sent twice is answered twice.
+        let Some(done) = self.committing.take_if(|it| it.commit.session.revision == revision) else {
+            return Ok(());
+        };
+        result?;
+        self.stored = revision;
+        self.seat.log.feed.publish(&done.commit.facts.events);
+        self.seat.mailbox.answer_up_to(revision);
+        done.held.release();
+        self.carry_out(done.effects).await
+    }
+
+    /// Passes on all that the last message led to.
+    async fn follow_through(&mut self) -> Result<(), StoreError> {
+        self.conversation.take_deltas().for_each(|delta| self.seat.log.feed.write(delta));
+        if self.committing.is_none() {
+            let (step, held) = (self.conversation.take_step(), mem::take(&mut self.held));
+            if let Some(commit) = step.commit {
+                self.committing = Some(Committing { commit: Arc::new(commit), effects: step.effects, held });
+                self.commit();
+            } else {
+                self.seat.mailbox.answer_up_to(self.stored);
+                held.release();
+                self.carry_out(step.effects).await?;
+            }
+        }
+        self.keep_pool_informed();
+        self.keep_supervisor_informed();
+        if self.committing.is_none() && self.conversation.may_sleep() && self.seat.mailbox.is_empty() {
+            self.sleep(self.conversation.wake_at().filter(|_| self.agent.is_some()));
+        }
+        Ok(())
+    }
+
+    fn keep_pool_informed(&mut self) {
+        let demand = self.conversation.demand();
+        if demand != self.reported.0 {
+            self.reported = (demand, self.hub.ticket());
+            self.report();
+        }
+        self.slot.take_if(|_| matches!(demand, Demand::Nothing | Demand::Waiting));
+    }
+
+    fn report(&self) {
+        self.hub.pool.send(pool::Message::Report(self.myself.clone(), self.reported.0, self.reported.1));
+    }
+
+    /// A deadline that moves away, as one does with every delta, costs no message.
+    fn keep_supervisor_informed(&self) {
+        let mut gauge = self.seat.gauge.lock();
+        (gauge.status, gauge.queued) = (self.conversation.status(), self.conversation.queued());
+        gauge.deadline = self.conversation.deadline();
+        if let Some(deadline) = gauge.deadline.filter(|it| gauge.next_look.is_none_or(|look| it.at < look)) {
+            gauge.next_look = Some(deadline.at);
+            self.supervisor.send(Look);
+        }
+    }
+
+    fn sleep(&self, wake_at: Option<Timestamp>) {
+        self.seat.gauge.lock().wake_at = wake_at;
+        self.myself.stop();
+    }
+
+    /// Drops all that is not stored, and the agent with it. The session goes on from the store later.
+    fn lose_store(&self, error: StoreError) {
+        if !self.hub.is_closed() {
+            tracing::error!(session = %self.seat.id(), "{error}");
+        }
+        let may_recover = matches!(error, StoreError::Unavailable { .. });
+        self.seat.mailbox.refuse_all(&error.into());
+        self.sleep(may_recover.then(|| Timestamp::now() + pool::STORE_RETRY));
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if mem::replace(&mut self.reported.0, Demand::Nothing) != Demand::Nothing {
+            self.report();
+        }
+    }
+}
+
+impl Behavior for Session {
+    type Message = Message;
+
+    async fn start(&mut self) -> Handled {
+        self.load();
+        Ok(())
+    }
+
+    async fn handle(&mut self, message: Message) -> Handled {
+        let handled = match self.loading {
+            Some(_) => Box::pin(self.receive_while_loading(message)).await,
+            None => self.receive(message).await,
+        };
+        handled.unwrap_or_else(|error| self.lose_store(error));
+        Ok(())
+    }
+}

@@ -1,0 +1,52 @@
+//! Reads a prompt from the log. Messages wait there and not in memory, so a long queue is cheap.
+
+use crate::{
+    protocol::{MessageId, StoreError, frame::Part},
+    state::recap::{Recap, Scope},
+    store::{Cursor, Log},
+};
+
+const PAGE_EVENTS: usize = 64;
+
+pub(super) async fn compose(
+    log: &Log,
+    messages: &[u64],
+    recap: Option<Scope>,
+) -> Result<Vec<Part>, StoreError> {
+    let mut parts = Vec::new();
+    if let Some(scope) = recap {
+        parts.push(Part::Text(read_recap(log, scope).await?));
+    }
+    for &sequence in messages {
+        if let Some(content) = log.event(sequence).await?.kind.content() {
+            parts.extend(content.images.iter().cloned().map(Part::Image));
+            // Model APIs refuse a blank block of text.
+            parts.extend((!content.text.trim().is_empty()).then(|| Part::Text(content.text.clone())));
+        }
+    }
+    Ok(parts)
+}
+
+async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
+    let mut before = scope.before;
+    let mut recap = Recap::new(scope);
+    let mut page = Vec::new().into_iter();
+    while recap.wants_more() {
+        if page.len() == 0 {
+            page = log.store.events(&log.session, Cursor::Before(before), PAGE_EVENTS).await?.into_iter();
+        }
+        let Some(event) = page.next() else { break };
+        before = event.sequence.unwrap_or(0);
+        let text = match recap.message_of(&event) {
+            Some(id) => message_text(log, id).await?,
+            None => None,
+        };
+        recap.push(&event, text.as_deref());
+    }
+    Ok(recap.finish())
+}
+
+async fn message_text(log: &Log, id: &MessageId) -> Result<Option<String>, StoreError> {
+    let Some(message) = log.store.message(&log.session, id).await? else { return Ok(None) };
+    Ok(log.event(message.accepted).await?.kind.content().map(|content| content.text.clone()))
+}

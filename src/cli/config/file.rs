@@ -1,0 +1,113 @@
+//! The keys of `steerage.toml`. All are optional, and an unknown one is an error.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value};
+use steerage::McpServer;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    pub data_dir: Option<PathBuf>,
+    pub max_active: Option<usize>,
+    pub drain_timeout: Option<Span>,
+    pub handler_timeout: Option<Span>,
+    #[serde(default)]
+    pub agents: BTreeMap<String, AgentTable>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table such as [agents.default]")]
+pub(super) struct AgentTable {
+    pub harness: Option<Harness>,
+    pub command: Option<Vec<PathBuf>>,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub max_turns: Option<u32>,
+    pub instructions: Option<String>,
+    pub instructions_file: Option<PathBuf>,
+    pub project_instructions: Option<bool>,
+    pub output_schema: Option<Map<String, Value>>,
+    pub env: BTreeMap<String, String>,
+    pub pass_env: Vec<String>,
+    pub builtin_tools: Option<bool>,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    pub allow: Vec<String>,
+    pub ask: Vec<String>,
+    pub deny: Vec<String>,
+    #[serde(rename = "machine")]
+    pub _machine: Option<Machine>,
+    pub workspace: Option<Workspace>,
+    pub start_timeout: Option<Span>,
+    pub stall_timeout: Option<Span>,
+    pub turn_timeout: Option<Span>,
+    pub kill_grace: Option<Span>,
+    pub idle_timeout: Option<Span>,
+    pub tool_timeout: Option<Span>,
+    pub approval_timeout: Option<Span>,
+    pub max_tool_calls: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Harness {
+    #[default]
+    Claude,
+    Fake,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Machine {
+    Local,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) enum Workspace {
+    Managed,
+    Dir(PathBuf),
+}
+
+impl Workspace {
+    pub(super) fn dir(self) -> Option<PathBuf> {
+        if let Self::Dir(dir) = self { Some(dir) } else { None }
+    }
+}
+
+impl TryFrom<Value> for Workspace {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        match value.as_object().filter(|table| table.len() == 1).and_then(|table| table.get("dir")?.as_str())
+        {
+            Some(dir) => Ok(Self::Dir(dir.into())),
+            None if value == "managed" => Ok(Self::Managed),
+            None => Err(r#"write "managed", or { dir = "path" }"#),
+        }
+    }
+}
+
+/// A length of time, such as `"90s"` or `"1h30m"`.
+#[derive(Clone, Copy)]
+pub(super) struct Span(Duration);
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        span.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let value = Value::deserialize(deserializer)?;
+        match value.as_str() {
+            // The parser takes a lone `M` for months, which nobody means by "5M".
+            Some(text) if let Ok(span) = humantime::parse_duration(&text.to_lowercase()) => Ok(Self(span)),
+            _ => Err(de::Error::custom(format!(
+                r#"{value} is no duration; write one with a unit, such as "90s" or "1h30m""#
+            ))),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The terminal: its styles, its lines of input and its signals.
+
+use std::{
+    borrow::Cow,
+    io::{self, BufRead, Read, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use steerage::MAX_MESSAGE_BYTES;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::mpsc,
+};
+
+use crate::error::CliError;
+
+pub(crate) const DIM: Style = Style::new().dimmed();
+pub(crate) const BOLD: Style = Style::new().bold();
+pub(crate) const TOOL: Style = AnsiColor::Cyan.on_default();
+pub(crate) const NOTICE: Style = AnsiColor::Yellow.on_default();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+
+/// Text that a terminal will only show: control characters, and those that reorder a line, are escaped.
+pub(crate) fn plain(text: &str) -> Cow<'_, str> {
+    let is_active = |char: char| {
+        char.is_control() && !matches!(char, '\n' | '\t')
+            || matches!(char, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    let escape =
+        |char: char| if is_active(char) { char.escape_default().to_string() } else { char.to_string() };
+    text.replace("\r\n", "\n").chars().map(escape).collect()
+}
+
+/// Writes progress. Colour is dropped for a pipe and under `NO_COLOR`; a reader that has gone is no error.
+pub(crate) fn note(style: Style, text: &str) {
+    let _ = write!(anstream::stderr(), "{style}{}{style:#}", plain(text));
+}
+
+/// The lines of stdin. One over the limit of a message is cut just past it, so that sending it is refused.
+pub(crate) fn lines() -> mpsc::Receiver<String> {
+    let (sender, lines) = mpsc::channel(1);
+    // A thread, because a read of a terminal cannot be cancelled. It ends with the process.
+    std::thread::spawn(move || {
+        let mut stdin = io::stdin().lock();
+        loop {
+            let mut line = Vec::new();
+            let Ok(1..) = stdin.by_ref().take(MAX_MESSAGE_BYTES as u64 + 2).read_until(b'\n', &mut line)
+            else {
+                return;
+            };
+            if !line.ends_with(b"\n") && line.len() > MAX_MESSAGE_BYTES {
+                let _ = stdin.skip_until(b'\n');
+            }
+            if sender
+                .blocking_send(String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).into())
+                .is_err()
+            {
+                return;
+            }
+        }
+    });
+    lines
+}
+
+pub(crate) struct Signals {
+    pub interrupt: Signal,
+    pub terminate: Signal,
+}
+
+impl Signals {
+    pub(crate) fn catch() -> Result<Self, CliError> {
+        let catch = |kind| signal(kind).map_err(CliError::io("catch signals"));
+        Ok(Self { interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
+    }
+}

@@ -1,0 +1,132 @@
+//! The flags, environment and first request that start Claude Code with nothing of the host's.
+
+use std::ffi::OsString;
+
+use serde_json::{Map, Value, json};
+
+use super::tools;
+use crate::protocol::{
+    McpServer,
+    launch::{Launch, Opening, Variables},
+    policy::{Rule, WEB},
+    settings::{HOST_SERVER, McpTransport, Settings},
+};
+
+pub(super) const API_KEY: &str = "ANTHROPIC_API_KEY";
+pub(super) const AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
+pub(super) const OAUTH_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+pub(super) const CONFIG_DIR: &str = "CLAUDE_CONFIG_DIR";
+
+const FLAGS: [&str; 14] = [
+    "--print",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--verbose",
+    "--include-partial-messages",
+    // No hooks, skills or MCP servers from the user's or the workspace's settings.
+    "--setting-sources",
+    "",
+    "--strict-mcp-config",
+    // The rest comes on stdin, where no other process can read it.
+    "--await-initialize",
+    "--permission-mode=manual",
+    "--permission-prompt-tool=stdio",
+    // The bridge applies the policy to host tools itself.
+    "--allowedTools=mcp__host",
+    // Or a resumed session would keep its old instructions.
+    "--system-prompt-snapshot",
+    "off",
+];
+
+const SWITCHES: [&str; 5] = [
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
+    "CLAUDE_CODE_DISABLE_CRON",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS",
+];
+
+/// Credentials that the CLI can read from a descriptor, which keeps them from its shell.
+const PIPED: [(&str, &str); 2] = [
+    (API_KEY, "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR"),
+    (OAUTH_TOKEN, "CLAUDE_CODE_OAUTH_TOKEN_FILE_DESCRIPTOR"),
+];
+
+pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch {
+    let mut words = settings.command.iter().cloned();
+    let program = words.next().unwrap_or_default();
+    let mut args = Vec::from_iter(words.chain(FLAGS.map(OsString::from)));
+    // An explicit list also leaves out the tools that message other Claude processes.
+    let offered = tools::native_names(|tool| settings.builtin_tools && !names(&settings.policy.deny, tool));
+    args.extend(["--tools".into(), offered.join(",").into()]);
+    // Joined by `=`, so that no value can pass for a flag.
+    let options = [
+        ("model", settings.model.clone()),
+        ("effort", settings.effort.clone()),
+        ("max-turns", settings.max_turns.map(|turns| turns.to_string())),
+        ("resume", opening.resume.map(str::to_owned)),
+    ];
+    args.extend(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?).into())));
+
+    let mut env = settings.env.clone();
+    env.extend(SWITCHES.map(|name| (name.to_owned(), "1".into())));
+    // Transcripts stay with the session, while the login stays where the user made it. Empty is the default.
+    let login_dir = env.insert(CONFIG_DIR.into(), opening.home.into()).unwrap_or_default();
+    env.insert("CLAUDE_SECURESTORAGE_CONFIG_DIR".into(), login_dir);
+    let piped = Variables::from_iter(
+        PIPED.iter().filter_map(|(name, fd)| Some((fd.to_string(), env.remove(*name)?))),
+    );
+
+    let mut files = Vec::new();
+    if env.contains_key(AUTH_TOKEN) {
+        // This one can only come in the environment. The shell reads the file before each command.
+        let path = opening.home.join("shell-env.sh");
+        env.insert("CLAUDE_ENV_FILE".into(), path.clone().into());
+        files.push((path, format!("unset {AUTH_TOKEN}\n")));
+    }
+    Launch { program, args, env, piped, files }
+}
+
+pub(super) fn initialize_request(settings: &Settings, opening: Opening<'_>) -> Value {
+    // The CLI fetches from some hosts unasked, and reads the workspace unasked.
+    let always_ask = tools::native_names(|tool| tool == WEB || names(&settings.policy.ask, tool));
+    let mut request = json!({
+        "subtype": "initialize",
+        "settings": {
+            "crossSessionInbound": "refuse",
+            "cleanupPeriodDays": 36_500,
+            "permissions": {"ask": always_ask},
+        },
+    });
+    let instructions =
+        Vec::from_iter(settings.instructions.as_deref().into_iter().chain(opening.project_instructions));
+    if !instructions.is_empty() {
+        request["appendSystemPrompt"] = instructions.join("\n\n").into();
+    }
+    if let Some(schema) = &settings.output_schema {
+        request["jsonSchema"] = schema.clone();
+    }
+    if settings.has_host_tools {
+        request["sdkMcpServers"] = json!([HOST_SERVER]);
+        // The bridge times calls, and a call may wait long for approval first.
+        request["sdkMcpServerConfigs"] = json!({HOST_SERVER: {"timeout": i32::MAX}});
+    }
+    if !settings.mcp_servers.is_empty() {
+        let servers = settings.mcp_servers.iter().map(|(name, server)| (name.clone(), mcp_server(server)));
+        request["mcpServers"] = Map::from_iter(servers).into();
+    }
+    request
+}
+
+fn mcp_server(server: &McpServer) -> Value {
+    match &server.transport {
+        McpTransport::Http(url) => json!({"type": "http", "url": url, "headers": server.values}),
+        McpTransport::Stdio(words) => {
+            json!({"type": "stdio", "command": words.first(), "args": words.get(1..), "env": server.values})
+        }
+    }
+}
+
+fn names(rules: &[Rule], tool: &str) -> bool {
+    rules.iter().any(|rule| matches!(rule, Rule::Tool(name) if name == tool))
+}

@@ -1,0 +1,138 @@
+//! Claude Code as a held process, over `stream-json` and its control channel.
+
+mod control;
+mod launch;
+mod outcome;
+mod tools;
+mod transcript;
+mod wire;
+
+#[cfg(test)]
+mod tests;
+
+use serde_json::json;
+
+use self::{control::Control, transcript::Transcript, wire::Kind};
+use super::{Codec, Harness, McpDialect, Output};
+use crate::protocol::{
+    frame::{Command, Frame, Part},
+    launch::{Launch, Opening},
+    ndjson::{self, Line, MAX_LINE_BYTES},
+    settings::Settings,
+};
+
+const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
+/// The state machine shortens noise further, once it has masked any secret in it.
+const MAX_NOISE_BYTES: usize = 8 << 10;
+
+pub(crate) struct Claude;
+
+impl Harness for Claude {
+    fn host_variables(&self) -> &'static [&'static str] {
+        &["ANTHROPIC_BASE_URL", launch::CONFIG_DIR]
+    }
+
+    fn credentials(&self) -> &'static [&'static str] {
+        &[launch::API_KEY, launch::OAUTH_TOKEN, launch::AUTH_TOKEN]
+    }
+
+    fn mcp_dialect(&self) -> McpDialect {
+        // Without this, a result past some 50,000 characters becomes a path that the agent may not read.
+        let large_results = Some(("anthropic/maxResultSizeChars", 500_000));
+        McpDialect { call_id_key: "claudecode/toolUseId", large_results }
+    }
+
+    fn check(&self, settings: &Settings) -> Result<(), (&'static str, String)> {
+        match settings.effort.as_deref() {
+            Some(effort) if !EFFORTS.contains(&effort) => {
+                Err(("effort", format!("{effort:?} is not one of: {}", EFFORTS.join(", "))))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {
+        let mut codec = ClaudeCodec { control: Control::default(), transcript: Transcript::new(settings) };
+        codec.control.initialize(launch::initialize_request(settings, opening), out);
+        (launch::command_line(settings, opening), Box::new(codec))
+    }
+}
+
+struct ClaudeCodec {
+    control: Control,
+    transcript: Transcript,
+}
+
+impl Codec for ClaudeCodec {
+    fn encode(&mut self, command: Command, out: &mut Output) {
+        match command {
+            Command::Prompt { wire, parts } => {
+                self.transcript.expect(wire);
+                let content = Vec::from_iter(parts.into_iter().map(|part| match part {
+                    Part::Text(text) => wire::UserBlock::Text { text },
+                    Part::Image(image) => wire::UserBlock::Image {
+                        source: json!({"type": "base64", "media_type": image.media_type, "data": image.data}),
+                    },
+                }));
+                ndjson::write_line(&mut out.bytes, &wire::Prompt::new(wire, content));
+            }
+            Command::Interrupt => self.control.interrupt(out),
+            Command::Permit { call_id, verdict } => self.control.permit(&call_id, verdict, out),
+            Command::Mcp(message) => self.control.send_mcp(message, out),
+        }
+    }
+
+    fn decode(&mut self, line: Line<'_>, out: &mut Output) {
+        let Line::Whole(line) = line else {
+            self.transcript.note_lost_line();
+            let limit = MAX_LINE_BYTES >> 20;
+            return out.frames.push(Frame::Diagnostic(format!("a line over {limit} MiB was skipped")));
+        };
+        if line.trim_ascii().is_empty() || self.read(line, out).is_ok() {
+            return;
+        }
+        let repaired = ndjson::repair(line);
+        if self.read(repaired.as_bytes(), out).is_err() {
+            if wire::parse::<wire::Envelope<'_>>(line).is_ok_and(|frame| frame.kind == Kind::Result) {
+                self.transcript.note_lost_line();
+            }
+            let noise = crate::protocol::text::head(repaired.trim(), MAX_NOISE_BYTES);
+            out.frames.push(Frame::Diagnostic(noise.into_owned()));
+        }
+    }
+}
+
+impl ClaudeCodec {
+    /// Reads one frame. On an error nothing has changed.
+    fn read(&mut self, line: &[u8], out: &mut Output) -> serde_json::Result<()> {
+        // Nearly every line is a stream event, so one pass reads those whole and sorts the others.
+        let envelope: wire::Envelope<'_> = wire::parse(line)?;
+        let transcript = &mut self.transcript;
+        match envelope.kind {
+            Kind::StreamEvent => match envelope.event {
+                Some(event) if envelope.parent_tool_use_id.is_none() => transcript.stream_event(event, out),
+                _ => out.progress(),
+            },
+            Kind::System => match envelope.subtype {
+                Some(wire::Subtype::Init) => transcript.init(wire::parse(line)?, out),
+                Some(wire::Subtype::ApiRetry) => outcome::retry(&wire::parse(line)?, out),
+                Some(wire::Subtype::SessionStateChanged) => {
+                    transcript.state_changed(&wire::parse(line)?, out)
+                }
+                Some(wire::Subtype::CompactBoundary | wire::Subtype::ThinkingTokens) => out.progress(),
+                _ => {}
+            },
+            Kind::CommandLifecycle => transcript.lifecycle(&wire::parse(line)?, out),
+            Kind::Assistant => {
+                transcript.assistant(wire::parse(line)?, envelope.parent_tool_use_id.is_some(), out)
+            }
+            Kind::User => transcript.user(wire::parse(line)?, out),
+            Kind::Result => transcript.result(wire::parse(line)?, out),
+            Kind::ControlRequest => self.control.request(wire::parse(line)?, out),
+            Kind::ControlResponse => self.control.response(wire::parse(line)?, out),
+            Kind::ControlCancelRequest => self.control.cancelled(&wire::parse(line)?, out),
+            Kind::Other => {}
+        }
+        Ok(())
+    }
+}

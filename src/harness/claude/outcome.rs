@@ -1,0 +1,120 @@
+//! What a result means: an answer or a typed failure, and what the run cost.
+
+use serde_json::Value;
+
+use super::wire;
+use crate::{
+    harness::Output,
+    protocol::{
+        Failure, FailureCode, Usage,
+        frame::{Answer, Frame, Run, WireId},
+        settings::Settings,
+        storable,
+    },
+};
+
+const AUTH_REMEDY: &str = "set a valid ANTHROPIC_API_KEY, or log in with `claude auth login`";
+
+pub(super) struct Ledger {
+    needs_structured_output: bool,
+    /// The CLI's running total at its last result.
+    total_cost_usd: f64,
+    credential_failed: bool,
+}
+
+impl Ledger {
+    pub(super) fn new(settings: &Settings) -> Self {
+        Self {
+            needs_structured_output: settings.output_schema.is_some(),
+            total_cost_usd: 0.0,
+            credential_failed: false,
+        }
+    }
+
+    pub(super) fn note_api_error(&mut self, error: Option<Value>) {
+        self.credential_failed = error.is_some_and(|error| error == "authentication_failed");
+    }
+
+    pub(super) fn startup_failure(result: &wire::RunResult) -> Option<Frame> {
+        let reason = result.startup_failure_reason.as_ref()?;
+        let error = if result.errors.is_empty() { reason.clone() } else { result.errors.join("; ") };
+        Some(if reason.starts_with("resume") {
+            Frame::ResumeFailed(error)
+        } else {
+            Frame::Fatal(Failure::permanent(FailureCode::StartFailed, error))
+        })
+    }
+
+    pub(super) fn close_run(&mut self, answers: Vec<WireId>, result: wire::RunResult) -> Run {
+        let tokens = &result.usage;
+        let cached = tokens.cache_read_input_tokens;
+        let usage = Usage {
+            input_tokens: tokens
+                .input_tokens
+                .saturating_add(tokens.cache_creation_input_tokens)
+                .saturating_add(cached),
+            cached_input_tokens: cached,
+            output_tokens: tokens.output_tokens,
+        };
+        let cost_usd = self.cost_of(&result);
+        Run { answers, end: self.end_of(result), usage, cost_usd }
+    }
+
+    /// The running total may or may not carry over a resume, so the run's own figure is preferred.
+    fn cost_of(&mut self, result: &wire::RunResult) -> Option<f64> {
+        let rise = result.total_cost_usd.map(|total| {
+            let before = std::mem::replace(&mut self.total_cost_usd, total);
+            if total >= before { total - before } else { total }
+        });
+        let own = result.model_usage_since_last_result.as_ref();
+        let own = own.and_then(|models| models.values().map(|model| model.cost_usd).sum::<Option<f64>>());
+        own.or(rise).map(|cost| cost.clamp(0.0, 1e9).abs())
+    }
+
+    /// `subtype` says `success` even for an API error, so `terminal_reason` and `is_error` decide.
+    fn end_of(&mut self, result: wire::RunResult) -> Result<Answer, Failure> {
+        let credential_failed = std::mem::take(&mut self.credential_failed);
+        let text = result.result.unwrap_or_else(|| result.errors.join("; "));
+        let reason = result.terminal_reason.as_deref().unwrap_or(&result.subtype);
+        let no_result =
+            "the agent gave no result that fits output_schema; say in its instructions what to give";
+        Err(match (reason, result.api_error_status) {
+            ("max_turns", _) => Failure::permanent(FailureCode::MaxTurns, format!("{text}; raise max_turns")),
+            _ if reason.starts_with("aborted") => {
+                Failure::transient(FailureCode::AgentExited, "the agent aborted the turn")
+            }
+            _ if !result.is_error
+                && (result.structured_output.is_some() || !self.needs_structured_output) =>
+            {
+                return Ok(Answer { output: text, result: result.structured_output.map(storable) });
+            }
+            _ if !result.is_error || result.subtype.contains("structured_output") => {
+                Failure::transient(FailureCode::InvalidOutput, no_result)
+            }
+            (_, status) if credential_failed || is_refusal(status) => {
+                Failure::permanent(FailureCode::Auth, format!("{text}; {AUTH_REMEDY}"))
+            }
+            (_, status) => Failure {
+                code: FailureCode::Provider,
+                error: if text.is_empty() { format!("the agent reported {reason}") } else { text },
+                retryable: matches!(status, None | Some(408 | 409 | 429 | 500..)),
+            },
+        })
+    }
+}
+
+/// The CLI retries a refused credential ten times. One retry is enough for it to refresh a login.
+pub(super) fn retry(frame: &wire::ApiRetry, out: &mut Output) {
+    let cause = frame.error.as_deref().unwrap_or("error");
+    let error = frame.error_status.map_or_else(|| cause.to_owned(), |status| format!("{cause} ({status})"));
+    out.frames.push(if is_refusal(frame.error_status) && frame.attempt > 1 {
+        let error = format!("the model's API refused the credential: {error}; {AUTH_REMEDY}");
+        Frame::Fatal(Failure::permanent(FailureCode::Auth, error))
+    } else {
+        Frame::Retry { attempt: frame.attempt, error }
+    });
+}
+
+fn is_refusal(status: Option<u16>) -> bool {
+    matches!(status, Some(401 | 403))
+}

@@ -1,0 +1,191 @@
+//! A session's directories, and what a path that the agent names really leads to. All of it blocks.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Read},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::protocol::{
+    SessionId,
+    frame::Permission,
+    policy::{EDIT, Reach},
+};
+
+const INSTRUCTION_FILES: [&str; 2] = ["CLAUDE.md", "AGENTS.md"];
+const MAX_INSTRUCTION_BYTES: u64 = 1 << 20;
+/// The binary reads a file of this name unasked, so none may be written unasked.
+const CONFIG_FILE: &str = "steerage.toml";
+/// Bounds the steps in resolving a path, and so ends a loop of links.
+const MAX_RESOLVE_STEPS: u32 = 256;
+
+#[derive(Debug, Clone)]
+pub(crate) enum WorkspaceKind {
+    /// A directory of the session's own.
+    Managed,
+    /// This directory, in place.
+    Dir(PathBuf),
+}
+
+pub(crate) struct Workspace {
+    session_dir: PathBuf,
+    root: PathBuf,
+    protected: Arc<[PathBuf]>,
+}
+
+impl Workspace {
+    /// Touches no disk. `data_dir` and a directory in `kind` must be canonical.
+    pub(crate) fn new(
+        data_dir: &Path,
+        session: &SessionId,
+        kind: &WorkspaceKind,
+        protected: Arc<[PathBuf]>,
+    ) -> Self {
+        let session_dir =
+            data_dir.join("sessions").join(&blake3::hash(session.as_str().as_bytes()).to_hex()[..32]);
+        let root = match kind {
+            WorkspaceKind::Managed => session_dir.join("user"),
+            WorkspaceKind::Dir(dir) => dir.clone(),
+        };
+        Self { session_dir, root, protected }
+    }
+
+    /// The agent's working directory.
+    pub(crate) fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// For the agent's transcript and settings.
+    pub(crate) fn home(&self) -> PathBuf {
+        self.session_dir.join("home")
+    }
+
+    pub(crate) fn lock(&self) -> PathBuf {
+        self.session_dir.join("lock")
+    }
+
+    /// The directory above a managed workspace, where a search for a repository must stop.
+    pub(crate) fn ceiling(&self) -> Option<&Path> {
+        self.root.starts_with(&self.session_dir).then_some(&self.session_dir)
+    }
+
+    pub(crate) fn create(&self) -> io::Result<()> {
+        let mut builder = DirBuilder::new();
+        builder.recursive(true).mode(0o700).create(self.home())?;
+        if self.ceiling().is_some() { builder.create(&self.root) } else { fs::read_dir(&self.root).map(drop) }
+    }
+
+    /// A link that leads out of the workspace is not followed, or a checkout could name any file.
+    pub(crate) fn project_instructions(&self) -> io::Result<Option<String>> {
+        let mut files = INSTRUCTION_FILES.iter().filter_map(|name| self.root.join(name).canonicalize().ok());
+        let Some(path) = files.find(|path| path.starts_with(&self.root) && path.is_file()) else {
+            return Ok(None);
+        };
+        let mut bytes = Vec::new();
+        if File::open(&path)?.take(MAX_INSTRUCTION_BYTES + 1).read_to_end(&mut bytes)? as u64
+            > MAX_INSTRUCTION_BYTES
+        {
+            let problem =
+                format!("{} is over 1 MiB; shorten it or set project_instructions = false", path.display());
+            return Err(io::Error::other(problem));
+        }
+        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    pub(crate) fn reach(&self, permission: &Permission) -> Reach {
+        let named = Vec::from_iter(permission.paths.iter().map(|path| self.root.join(path)));
+        let resolved = Vec::from_iter(named.iter().map(|path| resolve(path)));
+        let writes_config = permission.call.name == EDIT
+            && named.iter().chain(resolved.iter().flatten()).any(|path| self.is_protected(path));
+        if writes_config || permission.command.as_ref().is_some_and(|command| self.mentions_config(command)) {
+            return Reach::Protected;
+        }
+        let is_inside =
+            |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| path.starts_with(&self.root));
+        if !permission.flagged && !resolved.is_empty() && resolved.iter().all(is_inside) {
+            Reach::Safe
+        } else {
+            Reach::Unknown
+        }
+    }
+
+    fn is_protected(&self, path: &Path) -> bool {
+        let config = self.root.join(CONFIG_FILE);
+        path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(CONFIG_FILE))
+            || self.protected.iter().chain([&config]).any(|it| resolve(it).as_deref() == Some(path))
+    }
+
+    /// What a command writes cannot be known. Naming the file is reason enough to ask.
+    fn mentions_config(&self, command: &str) -> bool {
+        let names = self.protected.iter().filter_map(|path| path.file_name()?.to_str());
+        names.chain([CONFIG_FILE]).any(|name| command.contains(name))
+    }
+}
+
+/// Where a write to `path` would land, even if its last parts, or the target of its link, do not exist.
+pub(crate) fn resolve(path: &Path) -> Option<PathBuf> {
+    resolve_within(path, MAX_RESOLVE_STEPS)
+}
+
+fn resolve_within(path: &Path, steps: u32) -> Option<PathBuf> {
+    let steps = steps.checked_sub(1)?;
+    match (path.canonicalize(), fs::read_link(path)) {
+        (Ok(real), _) => Some(real),
+        (_, Ok(target)) => resolve_within(&path.parent()?.join(target), steps),
+        _ => Some(resolve_within(path.parent()?, steps)?.join(path.file_name()?)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use serde_json::Value;
+
+    use super::*;
+    use crate::protocol::{CallId, frame::Call};
+
+    fn workspace() -> (tempfile::TempDir, Workspace) {
+        let dir = tempfile::tempdir().unwrap();
+        let base = dir.path().canonicalize().unwrap();
+        let root = base.join("project");
+        fs::create_dir(&root).unwrap();
+        fs::write(base.join("outside"), "secret").unwrap();
+        let (kind, protected) = (WorkspaceKind::Dir(root.clone()), [root.join("agent.md")].into());
+        (dir, Workspace::new(&base.join("data"), &"s".parse().unwrap(), &kind, protected))
+    }
+
+    #[test]
+    fn a_write_is_judged_by_where_it_lands() {
+        let (_dir, workspace) = workspace();
+        for (link, target) in
+            [("out", ".."), ("dangling", "../new"), ("alias", "steerage.toml"), ("loop", "loop")]
+        {
+            symlink(target, workspace.root().join(link)).unwrap();
+        }
+        let reach = |path: &str| {
+            let call = Call { id: CallId::unchecked("c"), name: EDIT.into(), input: Value::Null };
+            workspace.reach(&Permission { call, command: None, paths: vec![path.into()], flagged: false })
+        };
+        for path in ["a.txt", "new/dir/a.txt", "out/project/a.txt"] {
+            assert_eq!(reach(path), Reach::Safe, "{path}");
+        }
+        for path in ["../outside", "/etc/passwd", "out/outside", "dangling", "loop", "new/../../outside"] {
+            assert_eq!(reach(path), Reach::Unknown, "{path}");
+        }
+        for path in ["steerage.toml", "sub/Steerage.TOML", "alias", "agent.md", "out/project/agent.md"] {
+            assert_eq!(reach(path), Reach::Protected, "{path}");
+        }
+    }
+
+    #[test]
+    fn instructions_come_only_from_inside_the_workspace() {
+        let (_dir, workspace) = workspace();
+        symlink("../outside", workspace.root().join("CLAUDE.md")).unwrap();
+        assert_eq!(workspace.project_instructions().unwrap(), None);
+        fs::write(workspace.root().join("AGENTS.md"), "Be brief. @../outside").unwrap();
+        assert_eq!(workspace.project_instructions().unwrap().unwrap(), "Be brief. @../outside");
+    }
+}

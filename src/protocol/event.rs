@@ -1,0 +1,346 @@
+//! What happens in a session, as readers see it.
+
+use std::{fmt, ops::AddAssign, ops::Not};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{
+    Approval, ApprovalId, ApprovalOutcome, CallId, Content, Failure, MessageId, Mode, SessionId, Timestamp,
+    TurnId,
+};
+
+/// One fact from a session's log, or one live delta.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Event {
+    /// Unique across sessions. Deltas have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<Uuid>,
+    /// The session that it happened in.
+    pub session_id: SessionId,
+    /// Its place in the session's log, from 1 and with no gaps. Deltas have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
+    /// When it happened.
+    pub occurred_at: Timestamp,
+    /// The turn that it belongs to, if any.
+    pub turn_id: Option<TurnId>,
+    /// The attempt at that turn, from 1.
+    pub turn_generation: Option<u32>,
+    /// What happened. In JSON this is the members `type` and `payload`.
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+/// The type and payload of an [`Event`].
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", content = "payload", rename_all_fields = "camelCase")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A message is stored, and will get exactly one outcome.
+    #[serde(rename = "message.accepted")]
+    #[non_exhaustive]
+    MessageAccepted {
+        /// The message.
+        message_id: MessageId,
+        /// How it was sent.
+        mode: Mode,
+        /// Whether it is a strict steer, which shares its turn's outcome whatever that is.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        strict: bool,
+        /// Its text, images and metadata.
+        #[serde(flatten)]
+        content: Content,
+    },
+    /// A queued message will not run.
+    #[serde(rename = "message.cancelled")]
+    #[non_exhaustive]
+    MessageCancelled {
+        /// The message.
+        message_id: MessageId,
+        /// `withdrawn` or `cancelled`.
+        reason: String,
+    },
+    /// A turn has a slot and begins work. A turn that is stopped before that has only its ending.
+    #[serde(rename = "turn.started")]
+    #[non_exhaustive]
+    TurnStarted {
+        /// The message that opened it; none if the agent started it by itself.
+        message_ids: Vec<MessageId>,
+    },
+    /// The agent took a steer.
+    #[serde(rename = "turn.steered")]
+    #[non_exhaustive]
+    TurnSteered {
+        /// The steer.
+        message_id: MessageId,
+    },
+    /// A turn goes on as its next generation.
+    #[serde(rename = "turn.continued")]
+    #[non_exhaustive]
+    TurnContinued {
+        /// What ended the generation before.
+        reason: String,
+    },
+    /// Every message of a turn is answered.
+    #[serde(rename = "turn.completed")]
+    #[non_exhaustive]
+    TurnCompleted {
+        /// The messages whose outcome this is.
+        message_ids: Vec<MessageId>,
+        /// The agent's last answer.
+        output: String,
+        /// The structured answer, if the agent has an `output_schema`.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        result: Option<Value>,
+        /// The tokens that the turn used.
+        usage: Usage,
+        /// What the turn cost, if the agent said.
+        cost_usd: Option<f64>,
+    },
+    /// A turn ended with an error.
+    #[serde(rename = "turn.failed")]
+    #[non_exhaustive]
+    TurnFailed {
+        /// The messages whose outcome this is.
+        message_ids: Vec<MessageId>,
+        /// Why.
+        #[serde(flatten)]
+        failure: Failure,
+    },
+    /// A turn was stopped.
+    #[serde(rename = "turn.cancelled")]
+    #[non_exhaustive]
+    TurnCancelled {
+        /// The messages whose outcome this is.
+        message_ids: Vec<MessageId>,
+        /// `interrupted` or `cancelled`.
+        reason: String,
+    },
+    /// A message in [`Mode::Interrupt`] replaced a turn.
+    #[serde(rename = "turn.superseded")]
+    #[non_exhaustive]
+    TurnSuperseded {
+        /// The messages whose outcome this is.
+        message_ids: Vec<MessageId>,
+        /// `superseded`.
+        reason: String,
+    },
+    /// More of an agent's message. Live only.
+    #[serde(rename = "agent.message.delta")]
+    #[non_exhaustive]
+    AgentMessageDelta {
+        /// The agent's message.
+        id: String,
+        /// How many UTF-8 bytes of it come before this delta.
+        offset: usize,
+        /// The new text.
+        delta: String,
+    },
+    /// An agent's message ended.
+    #[serde(rename = "agent.message.completed")]
+    #[non_exhaustive]
+    AgentMessageCompleted {
+        /// The agent's message.
+        id: String,
+        /// All of its text.
+        text: String,
+        /// Whether it was cut short.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        partial: bool,
+    },
+    /// More of an agent's reasoning. Live only.
+    #[serde(rename = "agent.thought.delta")]
+    #[non_exhaustive]
+    AgentThoughtDelta {
+        /// The thought.
+        id: String,
+        /// How many UTF-8 bytes of it come before this delta.
+        offset: usize,
+        /// The new text.
+        delta: String,
+    },
+    /// A piece of an agent's reasoning ended.
+    #[serde(rename = "agent.thought.completed")]
+    #[non_exhaustive]
+    AgentThoughtCompleted {
+        /// The thought.
+        id: String,
+        /// All of its text.
+        text: String,
+        /// Whether it was cut short.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        partial: bool,
+    },
+    /// The agent asked for a tool, built in or the host's. A host tool runs only after this is stored.
+    #[serde(rename = "tool.call.started")]
+    #[non_exhaustive]
+    ToolCallStarted {
+        /// The call.
+        call_id: CallId,
+        /// `shell`, `read`, `edit`, `web`, a host tool's name, or `mcp__SERVER__TOOL`.
+        name: String,
+        /// The input, as the agent gave it.
+        input: Value,
+    },
+    /// A tool call ended, whether or not it ran.
+    #[serde(rename = "tool.call.finished")]
+    #[non_exhaustive]
+    ToolCallFinished {
+        /// The call.
+        call_id: CallId,
+        /// Whether it failed or was refused.
+        is_error: bool,
+        /// The text of its result.
+        content: String,
+        /// Whether it was cut off, so that its side effect may or may not have happened.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        outcome_unknown: bool,
+    },
+    /// Tool calls wait for approval.
+    #[serde(rename = "session.requiresAction")]
+    #[non_exhaustive]
+    ApprovalRequested {
+        /// The new requests.
+        approvals: Vec<Approval>,
+    },
+    /// An approval is no longer pending.
+    #[serde(rename = "approval.settled")]
+    #[non_exhaustive]
+    ApprovalSettled {
+        /// The approval.
+        approval_id: ApprovalId,
+        /// How it ended.
+        outcome: ApprovalOutcome,
+        /// Who decided, if they said.
+        by: Option<String>,
+        /// Why, if they said.
+        reason: Option<String>,
+    },
+    /// The session's status changed.
+    #[serde(rename = "session.status.changed")]
+    #[non_exhaustive]
+    StatusChanged {
+        /// The new status.
+        status: Status,
+    },
+    /// The agent's own transcript is gone, so it is given the conversation from the log.
+    #[serde(rename = "session.reseeded")]
+    #[non_exhaustive]
+    SessionReseeded {
+        /// Why.
+        reason: String,
+    },
+    /// The agent is trying a request to the model again. Rate-limited.
+    #[serde(rename = "agent.retry")]
+    #[non_exhaustive]
+    AgentRetry {
+        /// Which retry this is, from 1.
+        attempt: u32,
+        /// What went wrong with the request before.
+        error: String,
+    },
+    /// The agent printed something that is no part of its protocol. Rate-limited, and never fatal.
+    #[serde(rename = "agent.diagnostic")]
+    #[non_exhaustive]
+    AgentDiagnostic {
+        /// What it printed, in brief.
+        text: String,
+    },
+}
+
+impl EventKind {
+    /// The messages whose outcome this event is. Each accepted message is named by exactly one event.
+    pub fn settles(&self) -> &[MessageId] {
+        match self {
+            Self::MessageCancelled { message_id, .. } => std::slice::from_ref(message_id),
+            Self::TurnCompleted { message_ids, .. }
+            | Self::TurnFailed { message_ids, .. }
+            | Self::TurnCancelled { message_ids, .. }
+            | Self::TurnSuperseded { message_ids, .. } => message_ids,
+            _ => &[],
+        }
+    }
+
+    /// The body of an accepted message.
+    pub(crate) fn content(&self) -> Option<&Content> {
+        if let Self::MessageAccepted { content, .. } = self { Some(content) } else { None }
+    }
+
+    /// About how many bytes the payload holds.
+    pub(crate) fn weight(&self) -> usize {
+        fn json(value: &Value) -> usize {
+            size_of::<Value>()
+                + match value {
+                    Value::String(text) => text.len(),
+                    Value::Array(items) => items.iter().map(json).sum(),
+                    Value::Object(members) => {
+                        members.iter().map(|(key, member)| key.len() + json(member)).sum()
+                    }
+                    _ => 0,
+                }
+        }
+        match self {
+            Self::MessageAccepted { content: Content { text, images, metadata }, .. } => {
+                text.len() + json(metadata) + images.iter().map(|image| image.data.len()).sum::<usize>()
+            }
+            Self::TurnCompleted { output, result, .. } => output.len() + result.as_ref().map_or(0, json),
+            Self::ToolCallStarted { input, .. } => json(input),
+            Self::ApprovalRequested { approvals } => {
+                approvals.iter().map(|approval| json(&approval.input)).sum()
+            }
+            Self::AgentMessageCompleted { text, .. }
+            | Self::AgentThoughtCompleted { text, .. }
+            | Self::ToolCallFinished { content: text, .. } => text.len(),
+            _ => 0,
+        }
+    }
+}
+
+/// What a session is doing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It has no work.
+    #[default]
+    Idle,
+    /// It waits for a slot, or to try again after a failed start.
+    Queued,
+    /// A turn is at work.
+    Running,
+    /// A tool call waits for approval.
+    RequiresAction,
+    /// It has work, and keeps it, but runs nothing: its agent is not in the configuration.
+    Paused,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Counts of tokens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Usage {
+    /// All that the model read, cached or not.
+    pub input_tokens: u64,
+    /// The part of the input that came from the provider's cache.
+    pub cached_input_tokens: u64,
+    /// All that the model wrote.
+    pub output_tokens: u64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.cached_input_tokens = self.cached_input_tokens.saturating_add(more.cached_input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+    }
+}

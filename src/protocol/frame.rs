@@ -1,0 +1,197 @@
+//! What a session and an agent say to each other, in no vendor's words.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::{CallId, EventKind, Failure, Image, Usage, policy::is_host_tool_name};
+
+/// Names one write of a prompt. It is never used twice, even for the same message.
+pub(crate) type WireId = Uuid;
+
+/// From the host to the agent.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Command {
+    /// Starts a run or steers the open one, as the agent's protocol requires. The harness answers each
+    /// with `Taken` and then a `Finished` that names it, or with `Dropped`.
+    Prompt { wire: WireId, parts: Vec<Part> },
+    /// Stops the open run and drops every prompt that is not yet taken.
+    Interrupt,
+    /// Answers a [`Permission`].
+    Permit { call_id: CallId, verdict: Verdict },
+    /// A JSON-RPC message from the host's tool server.
+    Mcp(Value),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Part {
+    Text(String),
+    Image(Image),
+}
+
+/// Whether a call may run; if not, what the model is told.
+pub(crate) type Verdict = Result<(), String>;
+
+/// From the agent to the host.
+///
+/// A *run* is one of the agent's own turns. A turn of ours may span several.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Frame {
+    /// The agent can take prompts.
+    Ready,
+    /// The id under which the agent keeps this conversation.
+    Native(String),
+    /// The agent cannot resume the conversation, for this reason, and is of no further use.
+    ResumeFailed(String),
+    /// The agent cannot do any turn properly, and must be stopped.
+    Fatal(Failure),
+    /// The prompt is part of the open run, or opens one.
+    Taken(WireId),
+    /// The prompt did not run and never will.
+    Dropped(WireId),
+    /// The agent opened a run that no prompt asked for.
+    Unprompted,
+    /// More text. Only one message or thought is open at a time, so a new id ends the one before.
+    Delta {
+        voice: Voice,
+        id: String,
+        text: String,
+    },
+    /// The whole of a message or thought, whether or not deltas came first.
+    Said {
+        voice: Voice,
+        id: String,
+        text: String,
+        partial: bool,
+    },
+    /// Work that has nothing to show, such as writing a tool's input.
+    Progress,
+    CallStarted(Call),
+    CallFinished {
+        call_id: CallId,
+        result: CallResult,
+    },
+    Request(Request),
+    /// The agent no longer wants an answer to its [`Permission`].
+    Withdrawn(CallId),
+    Retry {
+        attempt: u32,
+        error: String,
+    },
+    Diagnostic(String),
+    /// The open run ended.
+    Finished(Run),
+}
+
+/// Whether text is meant for the user or is the model's reasoning.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Voice {
+    Message,
+    Thought,
+}
+
+impl Voice {
+    pub(crate) fn delta(self, id: String, offset: usize, delta: String) -> EventKind {
+        match self {
+            Self::Message => EventKind::AgentMessageDelta { id, offset, delta },
+            Self::Thought => EventKind::AgentThoughtDelta { id, offset, delta },
+        }
+    }
+
+    pub(crate) fn completed(self, id: String, text: String, partial: bool) -> EventKind {
+        match self {
+            Self::Message => EventKind::AgentMessageCompleted { id, text, partial },
+            Self::Thought => EventKind::AgentThoughtCompleted { id, text, partial },
+        }
+    }
+
+    /// The voice, id and text of a completed message or thought.
+    pub(crate) fn of_completed(event: &EventKind) -> Option<(Self, &str, &str)> {
+        match event {
+            EventKind::AgentMessageCompleted { id, text, .. } => Some((Self::Message, id, text)),
+            EventKind::AgentThoughtCompleted { id, text, .. } => Some((Self::Thought, id, text)),
+            _ => None,
+        }
+    }
+}
+
+/// A tool call, under the tool's neutral name.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub id: CallId,
+    pub name: String,
+    pub input: Value,
+}
+
+impl Call {
+    pub(crate) fn is_for_host(&self) -> bool {
+        is_host_tool_name(&self.name)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct CallResult {
+    pub content: String,
+    pub is_error: bool,
+    pub outcome_unknown: bool,
+}
+
+impl CallResult {
+    pub(crate) fn error(content: impl Into<String>) -> Self {
+        Self { content: content.into(), is_error: true, outcome_unknown: false }
+    }
+
+    pub(crate) fn cut_off() -> Self {
+        Self { outcome_unknown: true, ..Self::error("The call was cut off. Its outcome is unknown.") }
+    }
+}
+
+/// Something that the agent waits for the bridge to answer.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Request {
+    Permission(Permission),
+    /// A JSON-RPC message for the host's tool server.
+    Mcp(Value),
+}
+
+/// The agent asks whether it may run one of its own tools.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Permission {
+    pub call: Call,
+    /// The command line, for `shell`.
+    pub command: Option<String>,
+    /// The files, for `read` and `edit`. Empty if they are not known.
+    pub paths: Vec<PathBuf>,
+    /// The agent itself sees a risk, such as a write to `.git/config`.
+    pub flagged: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Run {
+    /// The prompts that this run answers.
+    pub answers: Vec<WireId>,
+    pub end: Result<Answer, Failure>,
+    /// Of this run alone, like the cost.
+    pub usage: Usage,
+    pub cost_usd: Option<f64>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Answer {
+    pub output: String,
+    pub result: Option<Value>,
+}
+
+/// How an agent's process ended. It follows the process's last frame.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Exit {
+    /// There never was a process.
+    NotStarted(Failure),
+    Ended {
+        /// Such as `exit status: 1`.
+        status: String,
+        stderr_tail: String,
+    },
+}

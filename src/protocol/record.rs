@@ -1,0 +1,91 @@
+//! What a session hands to the store and its readers, and what it reads back.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Approval, ApprovalId, ApprovalOutcome, Event, MessageId, MessageState, SessionInfo, Timestamp, TurnId,
+    frame::Voice,
+};
+
+/// Counts a session's commits, from 1.
+pub(crate) type Revision = u64;
+
+/// One step of one session. It is stored whole or not at all.
+#[derive(Debug, Clone)]
+pub(crate) struct Commit {
+    pub session: SessionRecord,
+    pub facts: Facts,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Facts {
+    pub events: Vec<Arc<Event>>,
+    /// New rows, or new versions of rows.
+    pub messages: Vec<MessageRecord>,
+    pub approvals_opened: Vec<Approval>,
+    pub approvals_settled: Vec<(ApprovalId, ApprovalOutcome)>,
+}
+
+impl Facts {
+    pub(crate) fn message(&self, id: &MessageId) -> Option<&MessageRecord> {
+        self.messages.iter().rfind(|message| message.id == *id)
+    }
+
+    pub(crate) fn put_message(&mut self, message: &MessageRecord) {
+        self.messages.pop_if(|last| last.id == message.id);
+        self.messages.push(message.clone());
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct SessionRecord {
+    pub info: SessionInfo,
+    pub revision: Revision,
+    /// From when the session has something to do. This is how work survives a crash.
+    pub wake_at: Option<Timestamp>,
+    /// The state machine's own saved form, which the store does not read.
+    pub state: String,
+}
+
+/// Where a message stands. Its body and its outcome are events, so each is stored once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MessageRecord {
+    pub id: MessageId,
+    /// The sequence of its `message.accepted`.
+    pub accepted: u64,
+    pub state: MessageState,
+    /// Its place in the queue, lowest first, while it is there.
+    pub rank: Option<i64>,
+    pub turn_id: Option<TurnId>,
+    /// The sequence of the event that is its outcome.
+    pub settled: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct ApprovalRecord {
+    pub approval: Approval,
+    /// `None` while it is pending.
+    pub outcome: Option<ApprovalOutcome>,
+}
+
+/// All that is needed to wake a session.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct StoredSession {
+    pub record: SessionRecord,
+    /// In order of rank.
+    pub queue: Vec<MessageRecord>,
+}
+
+/// A message or thought so far, or more of one. It is never stored.
+#[derive(Debug)]
+pub(crate) struct LiveText {
+    pub voice: Voice,
+    pub id: String,
+    pub text: String,
+    /// The sequence of the last event before it.
+    pub after: u64,
+    pub turn: (TurnId, u32),
+    pub at: Timestamp,
+}

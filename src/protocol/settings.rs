@@ -1,0 +1,148 @@
+//! An agent's settings, as the layers below the builder read them.
+
+use std::{collections::BTreeMap, ffi::OsString, fmt, time::Duration};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{launch::Variables, policy::Policy};
+
+/// The name under which agents know the host's own tool server.
+pub(crate) const HOST_SERVER: &str = "host";
+
+/// It has no `Debug`, because `env` holds credentials.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    /// The program and its first arguments.
+    pub command: Vec<OsString>,
+    pub model: Option<String>,
+    pub effort: Option<String>,
+    pub max_turns: Option<u32>,
+    pub instructions: Option<String>,
+    pub project_instructions: bool,
+    pub output_schema: Option<Value>,
+    pub builtin_tools: bool,
+    pub has_host_tools: bool,
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    pub policy: Policy,
+    pub env: Variables,
+    pub limits: Limits,
+}
+
+impl Settings {
+    pub(crate) fn new(program: &str) -> Self {
+        Self {
+            command: vec![program.into()],
+            model: None,
+            effort: None,
+            max_turns: None,
+            instructions: None,
+            project_instructions: true,
+            output_schema: None,
+            builtin_tools: true,
+            has_host_tools: false,
+            mcp_servers: BTreeMap::new(),
+            policy: Policy::default(),
+            env: Variables::new(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limits {
+    pub start_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub turn_timeout: Duration,
+    pub kill_grace: Duration,
+    pub idle_timeout: Duration,
+    pub tool_timeout: Duration,
+    pub approval_timeout: Duration,
+    pub max_tool_calls: u32,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            start_timeout: Duration::from_secs(45),
+            stall_timeout: Duration::from_mins(10),
+            turn_timeout: Duration::from_hours(1),
+            kill_grace: Duration::from_secs(2),
+            idle_timeout: Duration::from_mins(5),
+            tool_timeout: Duration::from_mins(5),
+            approval_timeout: Duration::from_hours(24),
+            max_tool_calls: 256,
+        }
+    }
+}
+
+/// An MCP server that the agent starts or connects to by itself.
+///
+/// Its tools are named `mcp__SERVER__TOOL`, and ask for approval unless the policy allows them.
+#[derive(Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "McpServerTable")]
+#[must_use]
+pub struct McpServer {
+    pub(crate) transport: McpTransport,
+    /// Environment variables for a command; headers for a URL.
+    pub(crate) values: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum McpTransport {
+    Stdio(Vec<String>),
+    Http(String),
+}
+
+impl McpServer {
+    /// A server that speaks on the stdio of this program and its arguments.
+    pub fn stdio(
+        command: impl IntoIterator<Item = impl Into<String>>,
+        env: impl IntoIterator<Item = (String, String)>,
+    ) -> Self {
+        let transport = McpTransport::Stdio(command.into_iter().map(Into::into).collect());
+        Self { transport, values: env.into_iter().collect() }
+    }
+
+    /// A server that speaks streamable HTTP.
+    pub fn http(url: impl Into<String>, headers: impl IntoIterator<Item = (String, String)>) -> Self {
+        Self { transport: McpTransport::Http(url.into()), values: headers.into_iter().collect() }
+    }
+}
+
+impl fmt::Debug for McpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("McpServer").finish_non_exhaustive()
+    }
+}
+
+/// A server as a config file gives it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct McpServerTable {
+    command: Option<Vec<String>>,
+    env: Option<BTreeMap<String, String>>,
+    url: Option<String>,
+    headers: Option<BTreeMap<String, String>>,
+}
+
+impl TryFrom<McpServerTable> for McpServer {
+    type Error = &'static str;
+
+    fn try_from(table: McpServerTable) -> Result<Self, Self::Error> {
+        match table {
+            McpServerTable { command: Some(command), env, url: None, headers: None } => {
+                Ok(Self::stdio(command, env.unwrap_or_default()))
+            }
+            McpServerTable { url: Some(url), headers, command: None, env: None } => {
+                Ok(Self::http(url, headers.unwrap_or_default()))
+            }
+            _ => Err("give a server either `command` and maybe `env`, or `url` and maybe `headers`"),
+        }
+    }
+}
+
+/// Whether `name` can be part of a tool's name in every model's API.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+}

@@ -1,0 +1,228 @@
+//! An agent's configuration.
+
+use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
+
+use serde_json::Value;
+
+use crate::{
+    harness::{Claude, Harness},
+    machine::{Local, Spawner, WorkspaceKind},
+    protocol::{McpServer, settings::Settings},
+    tools::Tool,
+};
+
+/// A harness with its model, instructions, tools, policy and limits. It is checked when the runtime starts.
+///
+/// # Policy
+/// Rules name tools: a host tool, `mcp__SERVER`, `mcp__SERVER__TOOL`, or one of the built-in `shell`,
+/// `read`, `edit` and `web`. [`deny`](Self::deny) beats [`require_approval`](Self::require_approval), which
+/// beats [`allow`](Self::allow). With no rule, host tools, file access inside the workspace and shell
+/// commands that the CLI rates read-only run, and all else asks.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let reviewer = steerage::Agent::claude()
+///     .instructions("Review the change. Do not fix it.")
+///     .workspace("checkout")
+///     .deny(["edit", "web"])
+///     .allow(["shell(cargo test *)"])
+///     .turn_timeout(Duration::from_mins(20));
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Agent {
+    pub(crate) harness: Arc<dyn Harness>,
+    pub(crate) spawner: Arc<dyn Spawner>,
+    pub(super) settings: Settings,
+    pub(super) tools: Vec<Tool>,
+    pub(super) deny: Vec<String>,
+    pub(super) ask: Vec<String>,
+    pub(super) allow: Vec<String>,
+    pub(super) pass_env: Vec<String>,
+    pub(super) workspace: WorkspaceKind,
+    pub(super) protected: Vec<PathBuf>,
+}
+
+impl Agent {
+    /// Claude Code, found as `claude` on the `PATH`. It uses `ANTHROPIC_API_KEY` or an existing login.
+    pub fn claude() -> Self {
+        Self {
+            harness: Arc::new(Claude),
+            spawner: Arc::new(Local),
+            settings: Settings::new("claude"),
+            tools: Vec::new(),
+            deny: Vec::new(),
+            ask: Vec::new(),
+            allow: Vec::new(),
+            pass_env: Vec::new(),
+            workspace: WorkspaceKind::Managed,
+            protected: Vec::new(),
+        }
+    }
+
+    /// The program to run, and any arguments to put before the harness's own.
+    pub fn command(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.settings.command = words.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// The model, by the CLI's name for it.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.settings.model = Some(model.into());
+        self
+    }
+
+    /// How hard the model thinks. Claude Code takes `low`, `medium`, `high`, `xhigh` and `max`.
+    pub fn effort(mut self, effort: impl Into<String>) -> Self {
+        self.settings.effort = Some(effort.into());
+        self
+    }
+
+    /// How many requests to the model one message may take.
+    pub fn max_turns(mut self, turns: u32) -> Self {
+        self.settings.max_turns = Some(turns);
+        self
+    }
+
+    /// Text to add to the CLI's system prompt.
+    pub fn instructions(mut self, text: impl Into<String>) -> Self {
+        self.settings.instructions = Some(text.into());
+        self
+    }
+
+    /// Whether the workspace's `CLAUDE.md`, or else its `AGENTS.md`, is added too, as it is by default.
+    pub fn project_instructions(mut self, is_added: bool) -> Self {
+        self.settings.project_instructions = is_added;
+        self
+    }
+
+    /// A JSON Schema for an object that each turn must end with. It becomes [`Reply::result`](crate::Reply).
+    pub fn output_schema(mut self, schema: impl Into<Value>) -> Self {
+        self.settings.output_schema = Some(schema.into());
+        self
+    }
+
+    /// Adds a host tool.
+    pub fn tool(mut self, tool: Tool) -> Self {
+        self.tools.push(tool);
+        self
+    }
+
+    /// Whether the agent has `shell`, `read`, `edit` and `web`, as it does by default.
+    pub fn builtin_tools(mut self, are_offered: bool) -> Self {
+        self.settings.builtin_tools = are_offered;
+        self
+    }
+
+    /// Hands an MCP server to the CLI.
+    pub fn mcp_server(mut self, name: impl Into<String>, server: McpServer) -> Self {
+        self.settings.mcp_servers.insert(name.into(), server);
+        self
+    }
+
+    /// Tools that never run.
+    pub fn deny(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.deny.extend(tools.into_iter().map(Into::into));
+        self
+    }
+
+    /// Tools whose every call waits for approval. In `steerage.toml` this is `ask`.
+    pub fn require_approval(mut self, tools: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ask.extend(tools.into_iter().map(Into::into));
+        self
+    }
+
+    /// Tools that run unasked. A rule such as `shell(cargo test *)` allows one simple command, and never a
+    /// list, pipe, redirection or substitution.
+    pub fn allow(mut self, rules: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.allow.extend(rules.into_iter().map(Into::into));
+        self
+    }
+
+    /// Makes every write to this file ask, whatever is allowed, as a write to a `steerage.toml` does.
+    pub fn protect(mut self, file: impl Into<PathBuf>) -> Self {
+        self.protected.push(file.into());
+        self
+    }
+
+    /// Sets a variable. Of the host's own, the agent gets only `PATH`, `HOME`, those for locale, proxies
+    /// and certificates, and its harness's credential and base URL.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<OsString>) -> Self {
+        self.settings.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Passes on these variables of the host too, where they are set.
+    pub fn pass_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.pass_env.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Works in this directory, in place. By default each session has its own, inside the data directory.
+    pub fn workspace(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.workspace = WorkspaceKind::Dir(dir.into());
+        self
+    }
+
+    /// How long the CLI may take to be ready before the turn fails as `start_failed`. The default is 45 s.
+    pub fn start_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.start_timeout = timeout;
+        self
+    }
+
+    /// How long a turn may make no progress before it fails as `stalled`. Retries are not progress, and an
+    /// open tool call suspends it. The default is 10 minutes.
+    pub fn stall_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.stall_timeout = timeout;
+        self
+    }
+
+    /// How long a turn may work before it fails as `timeout`. Waiting for a slot or for approval does not
+    /// count. The default is 1 hour.
+    pub fn turn_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.turn_timeout = timeout;
+        self
+    }
+
+    /// How long an agent that is told to stop may take before it is killed. The default is 2 seconds.
+    pub fn kill_grace(mut self, grace: Duration) -> Self {
+        self.settings.limits.kill_grace = grace;
+        self
+    }
+
+    /// How long an idle session keeps its process, if no other needs the slot. The default is 5 minutes.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.idle_timeout = timeout;
+        self
+    }
+
+    /// How long a host tool may run before the model is told its outcome is unknown. The default is 5 minutes.
+    pub fn tool_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.tool_timeout = timeout;
+        self
+    }
+
+    /// How long a call waits for approval before it is denied. The default is 24 hours.
+    pub fn approval_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.approval_timeout = timeout;
+        self
+    }
+
+    /// How many host-tool calls a turn may make before the model is told to answer. The default is 256.
+    pub fn max_tool_calls(mut self, calls: u32) -> Self {
+        self.settings.limits.max_tool_calls = calls;
+        self
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent")
+            .field("program", &self.settings.command.first())
+            .field("model", &self.settings.model)
+            .field("tools", &self.tools)
+            .field("workspace", &self.workspace)
+            .finish_non_exhaustive()
+    }
+}

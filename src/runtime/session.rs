@@ -1,0 +1,139 @@
+//! The handle of one conversation.
+
+use std::{fmt, sync::Arc};
+
+use futures::{Stream, stream};
+use tokio::sync::broadcast::error::RecvError;
+
+use super::{Events, Message, Outgoing, Runtime, Steer};
+use crate::{
+    actors::{Letter, Seat},
+    protocol::{Event, Result, SessionId, SessionInfo},
+    state::{Command, Receipt},
+    store::Log,
+};
+
+/// One conversation. Clones are cheap, and any number of handles may use a session at once.
+///
+/// Calls take effect in the order in which they are first polled, and return once their effect is stored.
+/// Besides the errors that each lists, any may fail with [`Store`](crate::Error::Store),
+/// [`AgentMismatch`](crate::Error::AgentMismatch) or [`ShutDown`](crate::Error::ShutDown).
+#[derive(Clone)]
+pub struct Session {
+    pub(super) runtime: Runtime,
+    seat: Arc<Seat>,
+    agent: Option<Arc<str>>,
+}
+
+impl Session {
+    pub(super) fn new(runtime: Runtime, seat: Arc<Seat>) -> Self {
+        Self { runtime, seat, agent: None }
+    }
+
+    /// The caller's key for the session.
+    pub fn id(&self) -> &SessionId {
+        self.seat.id()
+    }
+
+    /// Names the session's agent. A session keeps the one that it had at its first message.
+    #[must_use]
+    pub fn agent(self, name: impl AsRef<str>) -> Self {
+        Self { agent: Some(name.as_ref().into()), ..self }
+    }
+
+    /// Prepares a message. Awaiting it sends it, and returns once it is synced to disk.
+    pub fn send(&self, text: impl Into<String>) -> Outgoing<Message> {
+        Outgoing::new(self.clone(), text.into())
+    }
+
+    /// Prepares words for the turn in flight. Awaiting it says whether they landed; if no turn is in flight
+    /// they do not, and nothing is stored. A steer that landed shares the outcome of its turn.
+    ///
+    /// For words that should start a turn if there is none, send with [`Mode::Steer`](crate::Mode::Steer).
+    pub fn steer(&self, text: impl Into<String>) -> Outgoing<Steer> {
+        Outgoing::new(self.clone(), text.into())
+    }
+
+    /// Cancels the turn in flight, and says whether there was one. Its text so far, the agent's process and
+    /// the queue are kept. The turn's outcome follows once the agent has stopped, or been killed.
+    pub async fn interrupt(&self) -> Result<bool> {
+        self.act(Command::Interrupt { only: None }).await
+    }
+
+    /// Like [`interrupt`](Self::interrupt), but only if the turn in flight is this one.
+    pub async fn interrupt_turn(&self, turn: impl AsRef<str>) -> Result<bool> {
+        self.act(Command::Interrupt { only: Some(turn.as_ref().parse()?) }).await
+    }
+
+    /// Cancels the turn in flight and every queued message, and says whether there was any work. A later
+    /// message runs normally.
+    pub async fn cancel(&self) -> Result<bool> {
+        self.act(Command::Cancel).await
+    }
+
+    /// How the session stands, or `None` if it has never had a message.
+    pub async fn info(&self) -> Result<Option<SessionInfo>> {
+        self.runtime.read(self.runtime.hub.store.info(self.id()).await)
+    }
+
+    /// Finds a message by its id, also after a restart.
+    pub async fn message(&self, id: impl AsRef<str>) -> Result<Option<Message>> {
+        let (id, hub) = (id.as_ref().parse()?, &self.runtime.hub);
+        let Some(record) = self.runtime.read(hub.store.message(self.id(), &id).await)? else {
+            return Ok(None);
+        };
+        if record.settled.is_none() {
+            hub.wake(&self.seat);
+        }
+        let accepted = self.runtime.read(self.log().event(record.accepted).await)?;
+        let metadata = accepted.kind.content().map(|content| content.metadata.clone()).unwrap_or_default();
+        Ok(Some(Message { session: self.clone(), id, sequence: record.accepted, is_repeat: false, metadata }))
+    }
+
+    /// The events after this sequence, and then those to come, with live deltas. Pass 0 for all.
+    pub fn events(&self, after: u64) -> Events {
+        Events::new(self.clone(), after)
+    }
+
+    /// A page of the stored events after this sequence: at most `limit`, and fewer if they pass a megabyte.
+    /// It is empty only at the end of the log.
+    pub async fn history(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
+        self.runtime.read(self.log().page(after, limit).await)
+    }
+
+    /// The lines that the agent writes from now on, in its vendor's format, with known secrets masked.
+    ///
+    /// They are not stored, and a reader that falls 256 lines behind misses some.
+    pub fn raw_frames(&self) -> impl Stream<Item = Arc<str>> + Send + Unpin + use<> {
+        Box::pin(stream::unfold(
+            (self.log().feed.subscribe_raw(), self.clone()),
+            async |(mut lines, session)| {
+                loop {
+                    match lines.recv().await {
+                        Ok(line) => return Some((line, (lines, session))),
+                        Err(RecvError::Lagged(_)) => {}
+                        Err(RecvError::Closed) => return None,
+                    }
+                }
+            },
+        ))
+    }
+
+    pub(super) fn log(&self) -> &Log {
+        &self.seat.log
+    }
+
+    pub(super) async fn act(&self, command: Command) -> Result<bool> {
+        Ok(self.submit(command, false).await? == Receipt::Done)
+    }
+
+    pub(super) async fn submit(&self, command: Command, may_repeat: bool) -> Result<Receipt> {
+        self.runtime.hub.submit(&self.seat, Letter { command, agent: self.agent.clone(), may_repeat }).await
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Session").field(self.id()).finish()
+    }
+}

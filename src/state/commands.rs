@@ -1,0 +1,107 @@
+//! What callers ask of a session.
+
+use std::sync::Arc;
+
+use super::{
+    Command, Conversation, Receipt,
+    ending::Outcome,
+    turn::{Phase, Role},
+};
+use crate::protocol::{
+    Content, Error, EventKind, MAX_QUEUED_MESSAGES, MessageId, MessageState, Mode, Result, Timestamp, TurnId,
+    record::MessageRecord,
+};
+
+impl Conversation {
+    /// Decides a command. For a send, `earlier` is the row that already has its id, if there is one.
+    pub(crate) fn command(
+        &mut self,
+        command: Command,
+        earlier: Option<&MessageRecord>,
+        now: Timestamp,
+    ) -> Result<Receipt> {
+        self.pass_time(now);
+        let acted = |acted| if acted { Receipt::Done } else { Receipt::Missed };
+        let receipt = match (command, earlier) {
+            (Command::Send { .. }, Some(earlier)) => Receipt::Repeated(earlier.accepted),
+            (Command::Send { strict: true, .. }, _) if self.saved.turn.is_none() => Receipt::Missed,
+            (Command::Send { id, content, mode, strict }, _) => {
+                Receipt::Accepted(self.accept(id, Arc::unwrap_or_clone(content), mode, strict)?)
+            }
+            (Command::Interrupt { only }, _) => acted(self.interrupt(only.as_ref())),
+            (Command::Cancel, _) => acted(self.cancel()),
+            (Command::Withdraw(id), _) => acted(self.withdraw(&id)),
+            (Command::Decide(id, decision), _) => acted(self.decide(&id, decision)),
+        };
+        self.advance();
+        Ok(receipt)
+    }
+
+    fn accept(&mut self, id: MessageId, content: Content, mode: Mode, strict: bool) -> Result<u64> {
+        let steers = self.saved.turn.as_ref().map_or(0, |turn| turn.members.len().saturating_sub(1));
+        // An interrupting message takes the place of another, so there is always room for it.
+        if mode != Mode::Interrupt && self.queue.len() + steers >= MAX_QUEUED_MESSAGES {
+            return Err(Error::QueueFull);
+        }
+        let accepted =
+            self.emit(None, EventKind::MessageAccepted { message_id: id.clone(), mode, strict, content });
+        let message = MessageRecord {
+            id,
+            accepted,
+            state: MessageState::Queued,
+            rank: None,
+            turn_id: None,
+            settled: None,
+        };
+        match mode {
+            _ if self.saved.turn.is_none() => self.open_turn(message),
+            Mode::Queue => self.facts.put_message(self.queue.push_back(message)),
+            Mode::Steer => self.join_turn(message, if strict { Role::StrictSteer } else { Role::Steer }),
+            Mode::Interrupt => {
+                self.end_turn(Outcome::Superseded);
+                self.open_turn(message);
+            }
+        }
+        Ok(accepted)
+    }
+
+    fn interrupt(&mut self, only: Option<&TurnId>) -> bool {
+        let is_named = self.saved.turn.as_ref().is_some_and(|turn| only.is_none_or(|id| *id == turn.id));
+        if is_named {
+            self.end_turn(Outcome::Interrupted);
+        }
+        is_named
+    }
+
+    fn cancel(&mut self) -> bool {
+        let had_work = self.saved.turn.is_some();
+        self.end_turn(Outcome::Cancelled);
+        while let Some(message) = self.queue.pop_front() {
+            self.cancel_message(message, "cancelled");
+        }
+        had_work
+    }
+
+    fn withdraw(&mut self, id: &MessageId) -> bool {
+        let message = self.queue.remove(id).or_else(|| self.leave_waiting_turn(id));
+        message.map(|message| self.cancel_message(message, "withdrawn")).is_some()
+    }
+
+    /// A turn that has no slot yet is unknown to the log, so its messages may still leave it.
+    fn leave_waiting_turn(&mut self, id: &MessageId) -> Option<MessageRecord> {
+        let turn = self.saved.turn.as_mut().filter(|turn| turn.phase == Phase::Waiting)?;
+        let member = turn.members.remove(turn.members.iter().position(|member| member.message.id == *id)?);
+        match turn.members.first_mut() {
+            Some(first) => first.role = Role::Opener,
+            None => self.saved.turn = None,
+        }
+        Some(member.message)
+    }
+
+    fn cancel_message(&mut self, message: MessageRecord, reason: &str) {
+        let event = EventKind::MessageCancelled { message_id: message.id.clone(), reason: reason.into() };
+        let settled = Some(self.emit(None, event));
+        let state = MessageState::Cancelled;
+        self.facts.put_message(&MessageRecord { state, rank: None, turn_id: None, settled, ..message });
+    }
+}

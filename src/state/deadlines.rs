@@ -1,0 +1,104 @@
+//! When a session must next act, and what it does then.
+
+use humantime::format_duration;
+
+use super::{Conversation, process::Process, turn::Turn};
+use crate::protocol::{Deadline, DeadlineKind, Failure, FailureCode, Timestamp};
+
+/// On top of `kill_grace`, for a keeper to empty its tree on a loaded machine.
+const REAPING_TIME: std::time::Duration = std::time::Duration::from_secs(1);
+
+impl Conversation {
+    pub(crate) fn deadline(&self) -> Option<Deadline> {
+        let limits = &self.limits;
+        let due = |at, kind| Some(Deadline { at, kind });
+        let live = match &self.process {
+            Process::Absent | Process::Awaited => return None,
+            Process::Starting { since } => return due(*since + limits.start_timeout, DeadlineKind::Start),
+            Process::Closing { since } => return due(*since + limits.kill_grace, DeadlineKind::Stop),
+            Process::Killed { since } => {
+                return due(*since + limits.kill_grace + REAPING_TIME, DeadlineKind::Kill);
+            }
+            Process::Ready(live) => live,
+        };
+        if let Some(since) = live.interrupted_at {
+            return due(since + limits.kill_grace, DeadlineKind::Stop);
+        }
+        let (Some(turn), Some(speaker)) = (&self.saved.turn, self.saved.speaker()) else {
+            return due(live.last_progress + limits.idle_timeout, DeadlineKind::Idle);
+        };
+        let expiry = speaker.calls.iter().filter_map(|call| Some(call.approval.as_ref()?.expires_at)).min();
+        let time_left = limits.turn_timeout.saturating_sub(turn.worked);
+        [
+            due(live.last_progress + limits.stall_timeout, DeadlineKind::Stall)
+                .filter(|_| speaker.calls.is_empty()),
+            due(self.now + time_left, DeadlineKind::Turn).filter(|_| self.is_working()),
+            expiry.and_then(|at| due(at, DeadlineKind::Approval)),
+        ]
+        .into_iter()
+        .flatten()
+        .min_by_key(|deadline| deadline.at)
+    }
+
+    /// Charges the time since the last input to the turn, if it was at work.
+    pub(super) fn pass_time(&mut self, now: Timestamp) {
+        let is_working = self.is_working();
+        if let Some(turn) = self.saved.turn.as_mut().filter(|_| is_working) {
+            turn.worked += now.since(self.now);
+        }
+        self.now = now;
+    }
+
+    pub(super) fn meet_deadline(&mut self) {
+        let Some(Deadline { kind, .. }) = self.deadline().filter(|deadline| deadline.at <= self.now) else {
+            return;
+        };
+        match (kind, self.failure_at(kind)) {
+            (DeadlineKind::Start, Some(failure)) => self.give_up_on_process(failure),
+            (_, Some(failure)) => self.fail_active_turn(failure),
+            (DeadlineKind::Approval, _) => self.expire_approvals(),
+            (DeadlineKind::Stop, _) => self.kill_process(),
+            (DeadlineKind::Idle, _) => self.close_process(),
+            // The machine is not answering. The deadline stays due, so the supervisor restarts it.
+            _ => {}
+        }
+    }
+
+    /// How the turn fails at a deadline of this kind, if it does.
+    pub(super) fn failure_at(&self, kind: DeadlineKind) -> Option<Failure> {
+        let limits = &self.limits;
+        let (code, error) = match kind {
+            DeadlineKind::Start => (
+                FailureCode::StartFailed,
+                format!(
+                    "the agent was not ready within {} (start_timeout); try its `command` by hand",
+                    format_duration(limits.start_timeout)
+                ),
+            ),
+            DeadlineKind::Stall => (
+                FailureCode::Stalled,
+                format!(
+                    "the agent made no progress for {} (stall_timeout)",
+                    format_duration(limits.stall_timeout)
+                ),
+            ),
+            DeadlineKind::Turn => {
+                let calls = self.saved.speaker().into_iter().flat_map(|turn| &turn.calls);
+                let open =
+                    Vec::from_iter(calls.map(|call| format!("{} ({})", call.name, call.id))).join(", ");
+                let still_open = if open.is_empty() { open } else { format!("; still open: {open}") };
+                let limit = format_duration(limits.turn_timeout);
+                (FailureCode::Timeout, format!("the turn ran for {limit} (turn_timeout){still_open}"))
+            }
+            _ => return None,
+        };
+        Some(Failure::transient(code, error))
+    }
+
+    /// Waiting for a slot or for a person is not working time.
+    fn is_working(&self) -> bool {
+        self.process.is_usable()
+            && self.saved.turn.as_ref().is_some_and(Turn::is_active)
+            && !self.saved.turns().any(Turn::awaits_approval)
+    }
+}

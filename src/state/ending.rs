@@ -1,0 +1,105 @@
+//! How a turn ends. Every outcome passes through here, which is why each message gets exactly one.
+//!
+//! A turn's outcome is decided first, and logged once the agent has stopped working on it. In between,
+//! the next turn is already in flight, so commands act as if the first had ended at once.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Conversation,
+    turn::{Role, Turn},
+};
+use crate::protocol::{EventKind, Failure, MessageState, record::MessageRecord};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Ending {
+    pub turn: Turn,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Outcome {
+    Completed,
+    Failed(Failure),
+    Interrupted,
+    Cancelled,
+    Superseded,
+}
+
+impl Conversation {
+    /// Decides the outcome of the turn in flight, and tells the agent to stop if it is still at work.
+    pub(super) fn end_turn(&mut self, outcome: Outcome) {
+        if self.saved.turn.is_none() {
+            return;
+        }
+        self.withdraw_approvals();
+        self.saved
+            .ending
+            .extend(self.saved.aside.take().map(|turn| Ending { turn, outcome: outcome.clone() }));
+        let Some(mut turn) = self.saved.turn.take() else { return };
+        let untaken = turn.members.extract_if(.., |member| member.role == Role::Steer && !member.taken);
+        for steer in Vec::from_iter(untaken).into_iter().rev() {
+            self.facts.put_message(self.queue.push_front(steer.message));
+        }
+        self.saved.ending.push(Ending { turn, outcome });
+        self.dirty = true;
+        self.interrupt_agent();
+    }
+
+    /// Logs the outcome of the turn that the agent started ahead of the one in flight.
+    pub(super) fn end_aside(&mut self, outcome: Outcome) {
+        if let Some(turn) = self.saved.aside.take() {
+            self.saved.ending.push(Ending { turn, outcome });
+            self.settle_endings();
+        }
+    }
+
+    pub(super) fn settle_endings(&mut self) {
+        while !self.saved.ending.is_empty() {
+            self.cut_off_work();
+            let ending = self.saved.ending.remove(0);
+            self.settle(ending);
+        }
+    }
+
+    /// Logs the end of the text and the calls that the agent has left open.
+    pub(super) fn cut_off_work(&mut self) {
+        self.close_draft();
+        self.withdraw_approvals();
+        self.abandon_calls();
+    }
+
+    fn settle(&mut self, Ending { turn, outcome }: Ending) {
+        let (stamp, message_ids) = (turn.stamp(), turn.message_ids());
+        let cancelled = |message_ids, reason: &str| {
+            (MessageState::Cancelled, EventKind::TurnCancelled { message_ids, reason: reason.into() })
+        };
+        let (state, event) = match outcome {
+            Outcome::Completed => (
+                MessageState::Completed,
+                EventKind::TurnCompleted {
+                    message_ids,
+                    output: turn.answer.output,
+                    result: turn.answer.result,
+                    usage: turn.usage,
+                    cost_usd: turn.cost_usd,
+                },
+            ),
+            Outcome::Failed(failure) => {
+                (MessageState::Failed, EventKind::TurnFailed { message_ids, failure })
+            }
+            Outcome::Interrupted => cancelled(message_ids, "interrupted"),
+            Outcome::Cancelled => cancelled(message_ids, "cancelled"),
+            Outcome::Superseded => (
+                MessageState::Cancelled,
+                EventKind::TurnSuperseded { message_ids, reason: "superseded".into() },
+            ),
+        };
+        let settled = Some(self.emit(Some(stamp), event));
+        for member in turn.members {
+            self.saved.has_history |= member.taken;
+            self.facts.put_message(&MessageRecord { state, settled, ..member.message });
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! What goes into the state machine, and what comes out.
+
+use std::sync::Arc;
+
+use super::recap::Scope;
+use crate::protocol::{
+    ApprovalId, CallId, Content, DeadlineKind, Decision, MessageId, Mode, TurnId,
+    frame::{Call, CallResult, Exit, Frame, Request, Verdict, WireId},
+    record::Commit,
+};
+
+/// What a caller asks for.
+#[derive(Debug, Clone)]
+pub(crate) enum Command {
+    Send {
+        id: MessageId,
+        content: Arc<Content>,
+        mode: Mode,
+        /// A steer that is refused unless a turn is in flight.
+        strict: bool,
+    },
+    Interrupt {
+        only: Option<TurnId>,
+    },
+    Cancel,
+    Withdraw(MessageId),
+    Decide(ApprovalId, Decision),
+}
+
+/// The answer to a [`Command`].
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Receipt {
+    /// The message is stored at this sequence.
+    Accepted(u64),
+    /// A message with that id was stored at this sequence before.
+    Repeated(u64),
+    Done,
+    /// There was nothing for the command to act on.
+    Missed,
+}
+
+/// What happens to a session other than by a caller's command.
+#[derive(Debug, Clone)]
+pub(crate) enum Input {
+    Woken(Recovery),
+    SlotGranted,
+    SlotWanted(bool),
+    Frame(Frame),
+    Exited(Exit),
+    /// The process went down with an actor, for this reason.
+    Lost(String),
+    /// The bridge has a call that policy does not deny. [`Effect::Admit`] answers it.
+    CallBegun {
+        turn_id: TurnId,
+        call: Call,
+        needs_approval: bool,
+    },
+    CallEnded {
+        call_id: CallId,
+        result: CallResult,
+    },
+    /// A deadline may be due. An early or late tick is harmless.
+    Tick,
+    /// Finish the running turn and begin no other.
+    Drain,
+    /// Stop now; the running turn goes on at the next start.
+    Halt,
+}
+
+/// Why a session is read from the store.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Recovery {
+    /// It was asleep, or its host died.
+    Wake,
+    /// Its actor failed, for this reason.
+    Crash(String),
+    /// It did not act on this deadline, so the supervisor ended it.
+    Overdue(DeadlineKind),
+    /// Its actors keep failing, last for this reason.
+    GiveUp(String),
+}
+
+pub(crate) struct Step {
+    pub commit: Option<Commit>,
+    /// To be carried out in order, once the commit and all before it are stored.
+    pub effects: Vec<Effect>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Effect {
+    /// Void once the conversation has left `epoch`.
+    Agent {
+        epoch: u64,
+        op: AgentOp,
+    },
+    /// `opener` is the sequence of the message whose metadata the tools get.
+    Arm {
+        turn_id: TurnId,
+        opener: Option<u64>,
+        calls_left: u32,
+    },
+    Disarm,
+    Admit {
+        call_id: CallId,
+        verdict: Verdict,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum AgentOp {
+    Start {
+        resume: Option<String>,
+    },
+    /// Write the messages accepted at these sequences, after a recap if the agent needs one.
+    Prompt {
+        wire: WireId,
+        messages: Vec<u64>,
+        recap: Option<Scope>,
+    },
+    Interrupt,
+    /// Hand the agent's request to the bridge.
+    Serve(Request),
+    /// Close its input, so that it exits.
+    Close,
+    Kill,
+}
+
+/// What a session needs of the pool.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Demand {
+    Nothing,
+    Waiting,
+    Busy,
+    Idle,
+    /// It holds a slot that it is about to give back.
+    Leaving,
+}

@@ -1,0 +1,317 @@
+//! The agent's process: when it starts and stops, what it is given, and what its loss means.
+
+use std::{mem, time::Duration};
+
+use super::{
+    AgentOp, Conversation, Demand, Effect, Recovery,
+    ending::Outcome,
+    recap::Scope,
+    turn::{Phase, Turn},
+};
+use crate::protocol::{
+    EventKind, Failure, FailureCode, Timestamp,
+    frame::{Exit, WireId},
+    text,
+};
+
+/// The loss that fails a turn.
+const MAX_LOSSES: u32 = 4;
+/// How long a session with more work keeps a slot that another wants. It repays the cost of a start.
+const SLOT_QUANTUM: Duration = Duration::from_secs(1);
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+const MAX_STDERR_BYTES: usize = 2_000;
+
+pub(super) enum Process {
+    Absent,
+    /// It needs a slot.
+    Awaited,
+    Starting {
+        since: Timestamp,
+    },
+    Ready(Live),
+    /// Its input is closed.
+    Closing {
+        since: Timestamp,
+    },
+    Killed {
+        since: Timestamp,
+    },
+}
+
+pub(super) struct Live {
+    pub since: Timestamp,
+    pub last_progress: Timestamp,
+    /// Prompts that are neither answered nor dropped.
+    pub outstanding: Vec<WireId>,
+    pub in_unprompted_run: bool,
+    pub interrupted_at: Option<Timestamp>,
+    /// It has taken a prompt, and with it any recap that it needed.
+    pub is_briefed: bool,
+    /// A new transcript is worth resuming only once a run has put the recap in it.
+    pub unconfirmed_native: Option<String>,
+    pub drops: u32,
+}
+
+impl Process {
+    pub(super) fn is_usable(&self) -> bool {
+        matches!(self, Self::Starting { .. } | Self::Ready(_))
+    }
+
+    /// Whether the agent may be at work.
+    pub(super) fn is_busy(&self) -> bool {
+        match self {
+            Self::Ready(live) => live.in_unprompted_run || !live.outstanding.is_empty(),
+            Self::Killed { .. } => true,
+            _ => false,
+        }
+    }
+}
+
+impl Conversation {
+    pub(crate) fn demand(&self) -> Demand {
+        match self.process {
+            Process::Absent => Demand::Nothing,
+            Process::Awaited => Demand::Waiting,
+            Process::Ready(_) if self.saved.turns().next().is_none() => Demand::Idle,
+            Process::Starting { .. } | Process::Ready(_) => Demand::Busy,
+            Process::Closing { .. } | Process::Killed { .. } => Demand::Leaving,
+        }
+    }
+
+    pub(super) fn drive_process(&mut self) {
+        let may_start =
+            self.saved.turn.is_some() && self.is_bound && !self.draining && self.now >= self.saved.not_before;
+        let is_busy = self.process.is_busy();
+        match &mut self.process {
+            Process::Absent | Process::Awaited => {
+                self.process = if may_start { Process::Awaited } else { Process::Absent };
+            }
+            Process::Starting { .. } if may_start => self.start_generation(),
+            Process::Ready(live) if self.saved.ending.is_empty() => {
+                live.interrupted_at = None;
+                let has_had_its_share = self.now.since(live.since) >= SLOT_QUANTUM;
+                match &self.saved.turn {
+                    Some(turn) if turn.is_active() || is_busy => self.prompt(),
+                    _ if self.draining => self.close_process(),
+                    Some(_) if self.slot_is_wanted && has_had_its_share => self.close_process(),
+                    Some(_) => self.prompt(),
+                    None if self.slot_is_wanted => self.close_process(),
+                    None => {}
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Writes, as one prompt, whatever of the turn in flight the agent has not been given.
+    fn prompt(&mut self) {
+        self.start_generation();
+        if self.saved.turn.as_mut().is_none_or(|turn| turn.unsent().next().is_none()) {
+            return;
+        }
+        let wire = self.new_uuid();
+        let (Some(turn), Process::Ready(live)) = (&mut self.saved.turn, &mut self.process) else { return };
+        let needs_seed = self.saved.native.is_none() && self.saved.has_history;
+        let is_first = !live.is_briefed && live.outstanding.is_empty();
+        let recap = (is_first && (needs_seed || turn.generation > 1)).then(|| Scope {
+            before: self.sequence + 1,
+            turn_id: turn.id.clone(),
+            is_continued: turn.generation > 1,
+            whole_conversation: needs_seed,
+        });
+        let mut messages = Vec::new();
+        for member in turn.unsent() {
+            member.wire = Some(wire);
+            messages.push(member.message.accepted);
+        }
+        live.outstanding.push(wire);
+        if mem::replace(&mut turn.phase, Phase::Prompted) != Phase::Prompted {
+            (live.last_progress, self.dirty) = (self.now, true);
+        }
+        self.tell_agent(AgentOp::Prompt { wire, messages, recap });
+    }
+
+    pub(super) fn start_process(&mut self) {
+        if matches!(self.process, Process::Awaited) {
+            self.epoch += 1;
+            self.process = Process::Starting { since: self.now };
+            self.last_noise.clear();
+            self.slot_is_wanted = false;
+            self.tell_agent(AgentOp::Start { resume: self.saved.native.clone() });
+        }
+    }
+
+    pub(super) fn process_ready(&mut self) {
+        if matches!(self.process, Process::Starting { .. }) {
+            self.dirty |= mem::take(&mut self.saved.failed_starts) > 0;
+            self.process = Process::Ready(Live {
+                since: self.now,
+                last_progress: self.now,
+                outstanding: Vec::new(),
+                in_unprompted_run: false,
+                interrupted_at: None,
+                is_briefed: false,
+                unconfirmed_native: None,
+                drops: 0,
+            });
+        }
+    }
+
+    pub(super) fn note_native(&mut self, id: String) {
+        match &mut self.process {
+            _ if self.saved.native.as_ref() == Some(&id) => {}
+            Process::Ready(live) if self.saved.has_history => live.unconfirmed_native = Some(id),
+            _ => (self.saved.native, self.dirty) = (Some(id), true),
+        }
+    }
+
+    /// Starts again with a new transcript, at no cost to the turn.
+    pub(super) fn resume_failed(&mut self, reason: String) {
+        if self.saved.native.take().is_none() {
+            return self.give_up_on_process(Failure::permanent(FailureCode::StartFailed, reason));
+        }
+        self.dirty = true;
+        if self.saved.has_history {
+            self.emit(None, EventKind::SessionReseeded { reason });
+        }
+        if let Some(turn) = self.saved.turn.as_mut().filter(|turn| turn.is_prompted()) {
+            turn.phase = Phase::Started;
+            turn.forget_writes();
+        }
+        self.kill_process();
+    }
+
+    /// Fails the turn and ends the process, so that the next turn gets a new one.
+    pub(super) fn give_up_on_process(&mut self, failure: Failure) {
+        if matches!(self.process, Process::Starting { .. }) {
+            self.back_off();
+        }
+        self.kill_process();
+        self.fail_active_turn(failure);
+    }
+
+    pub(super) fn interrupt_agent(&mut self) {
+        let is_busy = self.process.is_busy();
+        if let Process::Ready(live) = &mut self.process
+            && is_busy
+        {
+            live.interrupted_at.get_or_insert(self.now);
+            self.tell_agent(AgentOp::Interrupt);
+        }
+    }
+
+    pub(super) fn close_process(&mut self) {
+        self.process = Process::Closing { since: self.now };
+        self.tell_agent(AgentOp::Close);
+    }
+
+    pub(super) fn kill_process(&mut self) {
+        if self.process.is_usable() || matches!(self.process, Process::Closing { .. }) {
+            self.process = Process::Killed { since: self.now };
+            self.tell_agent(AgentOp::Kill);
+        }
+    }
+
+    pub(super) fn tell_agent(&mut self, op: AgentOp) {
+        self.effects.push(Effect::Agent { epoch: self.epoch, op });
+    }
+
+    pub(super) fn process_exited(&mut self, exit: Exit) {
+        let process = self.forget_process();
+        let (status, mut stderr) = match exit {
+            Exit::NotStarted(failure) => {
+                self.back_off();
+                return self.fail_active_turn(failure);
+            }
+            Exit::Ended { status, stderr_tail } => (status, stderr_tail),
+        };
+        self.redactor.text(&mut stderr);
+        let stderr = text::tail(stderr.trim(), MAX_STDERR_BYTES);
+        match process {
+            Process::Starting { .. } => {
+                self.back_off();
+                let error =
+                    format!("the agent ended before it was ready ({status}); try its `command` by hand");
+                self.fail_active_turn(Failure::transient(FailureCode::StartFailed, error));
+            }
+            Process::Ready(_) => self.suspend_turn(format!("the agent ended ({status})"), 1, &stderr),
+            _ => {}
+        }
+        for ending in &mut self.saved.ending {
+            if let Outcome::Failed(failure) = &mut ending.outcome {
+                if failure.code == FailureCode::StartFailed {
+                    failure.attach("stdout", &self.last_noise);
+                }
+                failure.attach("stderr", &stderr);
+            }
+        }
+    }
+
+    pub(super) fn process_lost(&mut self, reason: String) {
+        self.forget_process();
+        self.suspend_turn(reason, 1, "");
+    }
+
+    pub(super) fn halt(&mut self) {
+        self.draining = true;
+        self.kill_process();
+        self.suspend_turn("the host was shut down".into(), 0, "");
+    }
+
+    pub(super) fn recover(&mut self, recovery: Recovery) {
+        match recovery {
+            Recovery::Wake => self.suspend_turn("the host stopped".into(), 1, ""),
+            Recovery::Crash(reason) => self.suspend_turn(reason, 1, ""),
+            Recovery::Overdue(kind) => match self.failure_at(kind) {
+                Some(failure) => self.fail_active_turn(failure),
+                None => self.suspend_turn(format!("the session missed its {kind} deadline"), 1, ""),
+            },
+            Recovery::GiveUp(reason) => {
+                let error = format!("the session's actors failed five times in a minute; last, {reason}");
+                if self.saved.turn.is_some() {
+                    self.back_off();
+                    self.end_turn(Outcome::Failed(Failure::transient(FailureCode::Internal, error)));
+                }
+            }
+        }
+    }
+
+    /// Ends a generation whose process is gone. The turn goes on in another, unless it is lost too often.
+    fn suspend_turn(&mut self, reason: String, losses: u32, stderr: &str) {
+        self.settle_endings();
+        let exited = |error: String| Outcome::Failed(Failure::transient(FailureCode::AgentExited, error));
+        self.end_aside(exited(reason.clone()));
+        self.cut_off_work();
+        let Some(turn) = self.saved.turn.as_mut().filter(|turn| turn.is_prompted()) else { return };
+        turn.losses += losses;
+        self.dirty = true;
+        if turn.members.is_empty() {
+            self.end_turn(exited(reason));
+        } else if turn.losses >= MAX_LOSSES {
+            self.end_turn(exited(format!("the turn lost its process {MAX_LOSSES} times; last, {reason}")));
+        } else {
+            turn.phase =
+                Phase::Suspended(if stderr.is_empty() { reason } else { format!("{reason}: {stderr}") });
+            turn.forget_writes();
+        }
+    }
+
+    pub(super) fn fail_active_turn(&mut self, failure: Failure) {
+        if self.saved.turn.as_ref().is_some_and(Turn::is_active) {
+            self.end_turn(Outcome::Failed(failure));
+        }
+    }
+
+    fn forget_process(&mut self) -> Process {
+        self.epoch += 1;
+        mem::replace(&mut self.process, Process::Absent)
+    }
+
+    fn back_off(&mut self) {
+        let wait = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(self.saved.failed_starts));
+        self.saved.not_before = self.now + wait.min(MAX_BACKOFF);
+        self.saved.failed_starts = self.saved.failed_starts.saturating_add(1);
+        self.dirty = true;
+    }
+}

@@ -1,0 +1,121 @@
+//! Tells a new process what it has missed, from the log.
+//!
+//! Each entry is one line of JSON, so no text in it can pass for a speaker's label.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use crate::protocol::{CallId, Event, EventKind, MessageId, TurnId, text::head};
+
+const MAX_RECAP_BYTES: usize = 200_000;
+const MAX_TEXT_BYTES: usize = 20_000;
+const MAX_CALL_BYTES: usize = 500;
+/// Bounds the reading of a log whose events add nothing.
+const MAX_EVENTS: usize = 10_000;
+
+/// What a recap must cover.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Scope {
+    /// It covers the events before this sequence.
+    pub before: u64,
+    pub turn_id: TurnId,
+    /// An earlier generation has worked on the turn.
+    pub is_continued: bool,
+    /// The agent has no transcript, so it needs the earlier turns too.
+    pub whole_conversation: bool,
+}
+
+/// Built from the newest event backwards, so that the oldest are the ones left out.
+pub(crate) struct Recap {
+    scope: Scope,
+    newest_first: Vec<String>,
+    /// How many of the entries belong to the turn that goes on.
+    in_turn: usize,
+    results: HashMap<CallId, Value>,
+    bytes: usize,
+    events: usize,
+    is_whole: bool,
+}
+
+impl Recap {
+    pub(crate) fn new(scope: Scope) -> Self {
+        Self {
+            scope,
+            newest_first: Vec::new(),
+            in_turn: 0,
+            results: HashMap::new(),
+            bytes: 0,
+            events: 0,
+            is_whole: false,
+        }
+    }
+
+    pub(crate) fn wants_more(&self) -> bool {
+        !self.is_whole && self.bytes < MAX_RECAP_BYTES && self.events < MAX_EVENTS
+    }
+
+    /// The message whose text [`Self::push`] needs along with this event.
+    pub(crate) fn message_of<'a>(&self, event: &'a Event) -> Option<&'a MessageId> {
+        match &event.kind {
+            _ if event.turn_id.as_ref() == Some(&self.scope.turn_id) => None,
+            EventKind::TurnStarted { message_ids } => message_ids.first(),
+            EventKind::TurnSteered { message_id } => Some(message_id),
+            _ => None,
+        }
+    }
+
+    /// Adds the next older event.
+    pub(crate) fn push(&mut self, event: &Event, message_text: Option<&str>) {
+        let is_in_turn = event.turn_id.as_ref() == Some(&self.scope.turn_id);
+        let is_turn_start = is_in_turn && matches!(event.kind, EventKind::TurnStarted { .. });
+        self.is_whole = event.sequence == Some(1) || is_turn_start && !self.scope.whole_conversation;
+        self.events += 1;
+        let entry = match (&event.kind, message_text) {
+            (_, Some(text)) => json!({"user": head(text, MAX_TEXT_BYTES)}),
+            (EventKind::AgentMessageCompleted { text, .. }, _) if self.scope.whole_conversation => {
+                json!({"assistant": head(text, MAX_TEXT_BYTES)})
+            }
+            (EventKind::ToolCallStarted { call_id, name, input }, _) => json!({
+                "tool": name,
+                "input": head(&input.to_string(), MAX_CALL_BYTES),
+                "outcome": self.results.remove(call_id).unwrap_or_else(|| "unknown".into()),
+            }),
+            (EventKind::ToolCallFinished { call_id, is_error, content, outcome_unknown: false }, _) => {
+                let outcome =
+                    json!({if *is_error { "error" } else { "result" }: head(content, MAX_CALL_BYTES)});
+                self.results.insert(call_id.clone(), outcome);
+                return;
+            }
+            _ => return,
+        };
+        let line = entry.to_string();
+        self.bytes += line.len();
+        self.in_turn += usize::from(is_in_turn);
+        self.newest_first.push(line);
+    }
+
+    pub(crate) fn finish(self) -> String {
+        let lines = |entries: &[String]| Vec::from_iter(entries.iter().rev().map(String::as_str)).join("\n");
+        let (this_turn, earlier) = self.newest_first.split_at(self.in_turn);
+        let mut text = String::from("This note is from the program that hosts you, not from the user.\n");
+        if self.scope.whole_conversation {
+            text += "Your transcript was lost. This is the conversation so far, one JSON object a line.\n";
+            text += &lines(earlier);
+            text.push('\n');
+        }
+        if self.scope.is_continued {
+            text += "Your work on the message below was cut off, and you have been restarted. Carry on with it.\n";
+        }
+        if !this_turn.is_empty() {
+            text += "You had already done the following. A call whose outcome is \"unknown\" may or may not \
+                     have taken effect, so check before you repeat it.\n";
+            text += &lines(this_turn);
+            text.push('\n');
+        }
+        if !self.is_whole {
+            text += "Older entries are left out.\n";
+        }
+        text
+    }
+}

@@ -1,0 +1,55 @@
+//! The part of a conversation that is stored with each commit. Its JSON is part of the store's format.
+//!
+//! The queue is not here but in the message rows, so a commit costs the same however many messages wait.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ending::Ending, turn::Turn};
+use crate::protocol::{StoreError, Timestamp, record::SessionRecord};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct Saved {
+    /// Turns whose outcome is decided, oldest first. It is logged once the agent has stopped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ending: Vec<Ending>,
+    /// A turn that the agent started by itself before it took the prompt of `turn`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub aside: Option<Turn>,
+    /// The turn in flight.
+    pub turn: Option<Turn>,
+    /// The agent's own transcript.
+    pub native: Option<String>,
+    /// An earlier turn reached the agent, so a new transcript must be seeded.
+    pub has_history: bool,
+    pub failed_starts: u32,
+    /// No process starts before this.
+    pub not_before: Timestamp,
+}
+
+impl Saved {
+    pub(super) fn read(record: &SessionRecord) -> Result<Self, StoreError> {
+        serde_json::from_str(&record.state).map_err(|error| StoreError::Damaged {
+            place: format!("the stored state of session {:?}", record.info.id),
+            cause: error.to_string(),
+        })
+    }
+
+    pub(super) fn write(&self) -> String {
+        serde_json::to_string(self).expect("the state has only string keys")
+    }
+
+    /// Every turn that has no outcome in the log yet, in the order in which the agent gets to them.
+    pub(super) fn turns(&self) -> impl Iterator<Item = &Turn> {
+        self.ending.iter().map(|ending| &ending.turn).chain(&self.aside).chain(&self.turn)
+    }
+
+    /// The turn that the agent's output belongs to.
+    pub(super) fn speaker(&self) -> Option<&Turn> {
+        self.turns().next().filter(|turn| turn.is_prompted())
+    }
+
+    pub(super) fn speaker_mut(&mut self) -> Option<&mut Turn> {
+        let ending = self.ending.first_mut().map(|ending| &mut ending.turn);
+        ending.or(self.aside.as_mut()).or(self.turn.as_mut()).filter(|turn| turn.is_prompted())
+    }
+}

@@ -1,0 +1,166 @@
+//! A turn, and how it comes to be in flight.
+
+use std::{mem, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Conversation, calls::OpenCall};
+use crate::protocol::{
+    EventKind, MessageId, MessageState, TurnId, Usage,
+    frame::{Answer, WireId},
+    record::MessageRecord,
+};
+
+/// A turn's id and generation, as events carry them.
+pub(super) type Stamp = (TurnId, u32);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Turn {
+    pub id: TurnId,
+    pub generation: u32,
+    pub phase: Phase,
+    /// The opener, then its steers. Empty if the agent started the turn by itself.
+    pub members: Vec<Member>,
+    pub calls: Vec<OpenCall>,
+    pub host_calls: u32,
+    /// How often the turn has lost its process.
+    pub losses: u32,
+    /// The latest answer, while a steer is still to be answered.
+    pub answer: Answer,
+    pub usage: Usage,
+    pub cost_usd: Option<f64>,
+    /// Counts against `turn_timeout`.
+    pub worked: Duration,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Phase {
+    /// It has not had a slot yet.
+    Waiting,
+    /// This generation has a slot, but the agent has been told nothing.
+    Started,
+    Prompted,
+    /// A generation ended for this reason, and the next waits for a slot.
+    Suspended(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub message: MessageRecord,
+    pub role: Role,
+    /// Some generation of the agent has taken it.
+    pub taken: bool,
+    pub answered: bool,
+    /// Its write to the current process.
+    #[serde(skip)]
+    pub wire: Option<WireId>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Role {
+    Opener,
+    /// Goes back to the queue if the turn ends before the agent takes it.
+    Steer,
+    /// Shares the turn's outcome, whatever that is.
+    StrictSteer,
+}
+
+impl Member {
+    pub(super) fn is_steer(&self) -> bool {
+        self.role != Role::Opener
+    }
+}
+
+impl Turn {
+    fn new(id: TurnId, phase: Phase) -> Self {
+        Self {
+            id,
+            generation: 1,
+            phase,
+            members: Vec::new(),
+            calls: Vec::new(),
+            host_calls: 0,
+            losses: 0,
+            answer: Answer::default(),
+            usage: Usage::default(),
+            cost_usd: None,
+            worked: Duration::ZERO,
+        }
+    }
+
+    pub(super) fn stamp(&self) -> Stamp {
+        (self.id.clone(), self.generation)
+    }
+
+    pub(super) fn is_prompted(&self) -> bool {
+        self.phase == Phase::Prompted
+    }
+
+    /// Whether a generation is under way.
+    pub(super) fn is_active(&self) -> bool {
+        matches!(self.phase, Phase::Started | Phase::Prompted)
+    }
+
+    pub(super) fn awaits_approval(&self) -> bool {
+        self.calls.iter().any(|call| call.approval.is_some())
+    }
+
+    pub(super) fn message_ids(&self) -> Vec<MessageId> {
+        self.members.iter().map(|member| member.message.id.clone()).collect()
+    }
+
+    /// The members that the current process has yet to be given.
+    pub(super) fn unsent(&mut self) -> impl Iterator<Item = &mut Member> {
+        self.members.iter_mut().filter(|member| !member.answered && member.wire.is_none())
+    }
+
+    pub(super) fn written_as(&mut self, wire: WireId) -> impl Iterator<Item = &mut Member> {
+        self.members.iter_mut().filter(move |member| member.wire == Some(wire))
+    }
+
+    pub(super) fn forget_writes(&mut self) {
+        self.members.iter_mut().for_each(|member| member.wire = None);
+    }
+}
+
+impl Conversation {
+    pub(super) fn open_turn(&mut self, message: MessageRecord) {
+        self.saved.turn = Some(Turn::new(TurnId::unchecked(self.new_id("turn")), Phase::Waiting));
+        self.join_turn(message, Role::Opener);
+    }
+
+    pub(super) fn join_turn(&mut self, message: MessageRecord, role: Role) {
+        let Some(turn) = &mut self.saved.turn else { return };
+        let state = if turn.phase == Phase::Waiting { MessageState::Queued } else { MessageState::Running };
+        let message = MessageRecord { state, rank: None, turn_id: Some(turn.id.clone()), ..message };
+        self.facts.put_message(&message);
+        turn.members.push(Member { message, role, taken: false, answered: false, wire: None });
+    }
+
+    /// Logs that the turn in flight has a slot, for its first generation or its next.
+    pub(super) fn start_generation(&mut self) {
+        let Some(turn) = self.saved.turn.as_mut().filter(|turn| !turn.is_active()) else { return };
+        let event = if let Phase::Suspended(reason) = mem::replace(&mut turn.phase, Phase::Started) {
+            turn.generation += 1;
+            EventKind::TurnContinued { reason }
+        } else {
+            for member in &mut turn.members {
+                member.message.state = MessageState::Running;
+                self.facts.put_message(&member.message);
+            }
+            EventKind::TurnStarted { message_ids: turn.message_ids().into_iter().take(1).collect() }
+        };
+        let stamp = turn.stamp();
+        self.emit(Some(stamp), event);
+    }
+
+    /// Logs a turn that the agent started by itself.
+    pub(super) fn open_unprompted_turn(&mut self) {
+        let turn = Turn::new(TurnId::unchecked(self.new_id("turn")), Phase::Prompted);
+        self.emit(Some(turn.stamp()), EventKind::TurnStarted { message_ids: Vec::new() });
+        let place = if self.saved.turn.is_some() { &mut self.saved.aside } else { &mut self.saved.turn };
+        *place = Some(turn);
+    }
+}

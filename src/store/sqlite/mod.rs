@@ -1,0 +1,92 @@
+//! The embedded store: one SQLite file in WAL mode, with a thread that writes and a thread that reads.
+
+mod open;
+mod read;
+mod worker;
+mod write;
+
+use std::{path::Path, sync::Arc};
+
+use self::{open::Ownership, worker::Worker};
+use super::{Cursor, Due, Store, Stored};
+use crate::protocol::{
+    Approval, ApprovalId, Event, MessageId, Result, SessionId, SessionInfo, StoreError, Timestamp,
+    record::{ApprovalRecord, Commit, MessageRecord, StoredSession},
+};
+
+pub(crate) struct Sqlite {
+    reader: Worker,
+    writer: Worker,
+    /// Last, so that it is given up after the connections have closed.
+    ownership: Ownership,
+}
+
+impl Sqlite {
+    /// Takes ownership of `data_dir`, and opens or creates the store in it. This blocks.
+    pub(crate) fn open(data_dir: &Path) -> Result<Self> {
+        let ownership = Ownership::take(data_dir)?;
+        let path = data_dir.join("steerage.db");
+        let writer = Worker::spawn("steerage-write", open::for_writing(&path)?, &path)?;
+        let reader = Worker::spawn("steerage-read", open::for_reading(&path)?, &path)?;
+        Ok(Self { reader, writer, ownership })
+    }
+}
+
+impl Store for Sqlite {
+    fn commit(&self, commits: Vec<Arc<Commit>>) -> Stored<Vec<Result<(), StoreError>>> {
+        self.writer.run(move |db| write::commit(db, &commits))
+    }
+
+    fn load(&self, session: &SessionId) -> Stored<Option<StoredSession>> {
+        let session = session.clone();
+        self.writer.run(move |db| read::session(db, &session))
+    }
+
+    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Vec<Event>> {
+        let session = session.clone();
+        self.reader.run(move |db| read::events(db, &session, from, limit))
+    }
+
+    fn info(&self, session: &SessionId) -> Stored<Option<SessionInfo>> {
+        let session = session.clone();
+        self.reader.run(move |db| read::info(db, &session))
+    }
+
+    fn message(&self, session: &SessionId, id: &MessageId) -> Stored<Option<MessageRecord>> {
+        let (session, id) = (session.clone(), id.clone());
+        self.reader.run(move |db| read::message(db, &session, &id))
+    }
+
+    fn approval(&self, id: &ApprovalId) -> Stored<Option<ApprovalRecord>> {
+        let id = id.clone();
+        self.reader.run(move |db| read::approval(db, &id))
+    }
+
+    fn pending_approvals(&self) -> Stored<Vec<Approval>> {
+        self.reader.run(|db| read::pending_approvals(db))
+    }
+
+    fn due(&self, now: Timestamp) -> Stored<Due> {
+        self.reader.run(move |db| read::due(db, now))
+    }
+
+    fn close(&self) {
+        self.reader.stop();
+        self.writer.stop();
+        self.ownership.release();
+    }
+}
+
+fn store_error(path: &Path, error: &rusqlite::Error) -> StoreError {
+    use rusqlite::{Error, ErrorCode};
+    let (place, cause) = (path.display().to_string(), error.to_string());
+    let is_damage =
+        matches!(
+            error,
+            Error::FromSqlConversionFailure(..)
+                | Error::InvalidColumnType(..)
+                | Error::IntegralValueOutOfRange(..)
+                | Error::Utf8Error(..)
+        ) || matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase));
+    if is_damage { StoreError::Damaged { place, cause } } else { StoreError::Unavailable { place, cause } }
+}

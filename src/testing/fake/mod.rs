@@ -1,0 +1,126 @@
+//! A scripted agent that speaks Claude Code's wire, in this process or as a program.
+//!
+//! Either way it is driven by the real harness, so a test of the fake tests all but the CLI.
+
+mod link;
+mod player;
+
+use std::{ffi::OsString, io, path::PathBuf, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use self::{link::Link, player::Player};
+use super::Script;
+use crate::{
+    harness::{Claude, Codec, Harness, McpDialect, Output},
+    machine::{Process, Spawner, Workspace},
+    protocol::{
+        launch::{Launch, Opening},
+        settings::Settings,
+    },
+    runtime::Agent,
+};
+
+const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+const PIPE_BYTES: usize = 64 << 10;
+
+impl Agent {
+    /// An agent that plays `script` in this process. It needs no CLI, key or network.
+    pub fn fake(script: Script) -> Self {
+        Self::claude().played_by(script)
+    }
+
+    /// This agent with all its settings, but with a fake in place of its CLI.
+    pub fn played_by(mut self, script: Script) -> Self {
+        (self.harness, self.spawner) = (Arc::new(WithoutLogin), Arc::new(InProcess(script)));
+        self
+    }
+
+    /// A fake in a process of its own, under a keeper. `command` is `steerage fake`, or a program of yours
+    /// that calls [`serve_stdio`].
+    pub fn fake_command(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        let mut agent = Self::claude().command(command);
+        agent.harness = Arc::new(WithoutLogin);
+        agent
+    }
+}
+
+/// Plays `script` on this process's stdio, as Claude Code would, and returns the code to exit with.
+///
+/// Pass that to [`std::process::exit`]: a read of stdin may still be under way.
+pub async fn serve_stdio(script: Script) -> u8 {
+    let (home, args) = (std::env::var_os(HOME_VARIABLE), Vec::from_iter(std::env::args_os()));
+    serve(
+        script,
+        home.map(PathBuf::from),
+        &args,
+        (tokio::io::stdin(), tokio::io::stdout(), tokio::io::stderr()),
+    )
+    .await
+}
+
+async fn serve(
+    script: Script,
+    home: Option<PathBuf>,
+    args: &[OsString],
+    (stdin, stdout, stderr): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin),
+) -> u8 {
+    let resume = args.iter().find_map(|arg| arg.to_str()?.strip_prefix("--resume="));
+    let (link, lines) = Link::new();
+    let work = async move {
+        let mut player = Player::new(&link, script, home, stderr);
+        tokio::select! { code = player.run(resume) => code, never = link.listen(stdin) => match never {} }
+    };
+    tokio::join!(work, link::write(lines, stdout)).0
+}
+
+struct InProcess(Script);
+
+impl Spawner for InProcess {
+    fn spawn<'a>(
+        &'a self,
+        launch: Launch,
+        _: &'a Workspace,
+        _: Duration,
+    ) -> BoxFuture<'a, io::Result<Process>> {
+        let [stdin, stdout, stderr] = [(); 3].map(|()| tokio::io::duplex(PIPE_BYTES));
+        let (script, killed) = (self.0.clone(), CancellationToken::new());
+        let lifeline = Box::new(killed.clone().drop_guard());
+        let task = AbortOnDropHandle::new(tokio::spawn(async move {
+            let home = launch.env.get(HOME_VARIABLE).map(PathBuf::from);
+            killed.run_until_cancelled(serve(script, home, &launch.args, (stdin.1, stdout.1, stderr.1))).await
+        }));
+        let exit = task.map(|code| {
+            Ok(code.ok().flatten().map_or("killed".into(), |code| format!("exit status: {code}")))
+        });
+        let (stdin, stdout, stderr) = (Box::new(stdin.0), Box::new(stdout.0), Box::new(stderr.0));
+        std::future::ready(Ok(Process { stdin, stdout, stderr, lifeline, exit: exit.boxed() })).boxed()
+    }
+}
+
+/// Claude's wire, but nothing of the host's login.
+struct WithoutLogin;
+
+impl Harness for WithoutLogin {
+    fn host_variables(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn credentials(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    fn mcp_dialect(&self) -> McpDialect {
+        Claude.mcp_dialect()
+    }
+
+    fn check(&self, settings: &Settings) -> Result<(), (&'static str, String)> {
+        Claude.check(settings)
+    }
+
+    fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {
+        Claude.open(settings, opening, out)
+    }
+}

@@ -1,0 +1,123 @@
+//! The rules of a call: its budget, its checks, its approval, its run and its record.
+
+use std::{
+    any::Any,
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::{ToolCall, ToolOutput, Toolbox, toolbox::Checked};
+use crate::protocol::{
+    CallId, MAX_MESSAGE_BYTES, SessionId, TurnId,
+    frame::{Call, CallResult, Verdict},
+    policy::Ruling,
+};
+
+/// Where calls are recorded. Each future completes once its fact is stored.
+pub(crate) trait CallLog: Send + Sync {
+    /// Records the start of a call, and waits for its approval if it needs one.
+    fn begin(&self, turn_id: &TurnId, call: Call, needs_approval: bool) -> BoxFuture<'static, Verdict>;
+
+    fn end(&self, call_id: CallId, result: CallResult) -> BoxFuture<'static, ()>;
+}
+
+/// A turn for which calls are taken. A call keeps the one that was armed when it arrived.
+pub(crate) struct ArmedTurn {
+    pub session_id: SessionId,
+    pub turn_id: TurnId,
+    pub metadata: Arc<Value>,
+    pub calls_left: AtomicU32,
+    /// Fires when the turn is disarmed.
+    pub ended: CancellationToken,
+    pub log: Arc<dyn CallLog>,
+}
+
+impl ArmedTurn {
+    /// Takes a call to its result, or to the error that the model is told.
+    pub(super) async fn call(
+        &self,
+        toolbox: &Toolbox,
+        call: Call,
+        abandoned: &CancellationToken,
+    ) -> Result<ToolOutput, String> {
+        let call_id = call.id.clone();
+        let outcome = tokio::select! {
+            biased;
+            () = self.ended.cancelled() => Err(CallResult::cut_off()),
+            () = abandoned.cancelled() => Err(CallResult::cut_off()),
+            outcome = self.attempt(toolbox, call) => outcome,
+        };
+        let record = outcome.as_ref().map_or_else(Clone::clone, |output| {
+            let images = output.images.iter().map(|_| "[image]");
+            let parts = Vec::from_iter(
+                [output.text.as_str()].into_iter().filter(|text| !text.is_empty()).chain(images),
+            );
+            CallResult { content: parts.join("\n"), is_error: false, outcome_unknown: false }
+        });
+        self.log.end(call_id, record).await;
+        outcome.map_err(|result| result.content)
+    }
+
+    async fn attempt(&self, toolbox: &Toolbox, call: Call) -> Result<ToolOutput, CallResult> {
+        // Spent before anything is awaited, so that calls in parallel cannot overspend.
+        let spent =
+            self.calls_left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+        let vetted = match spent {
+            Ok(_) => toolbox.vet(&call),
+            Err(_) => Err("Tool call budget exhausted. Answer now, with what you have.".into()),
+        };
+        let needs_approval = vetted.as_ref().is_ok_and(|checked| checked.ruling == Ruling::Ask);
+        let verdict = self.log.begin(&self.turn_id, call.clone(), needs_approval).await;
+        self.run(verdict.and(vetted).map_err(CallResult::error)?, call).await
+    }
+
+    async fn run(
+        &self,
+        Checked { tool, timeout, .. }: &Checked,
+        call: Call,
+    ) -> Result<ToolOutput, CallResult> {
+        let context = ToolCall {
+            id: call.id,
+            session_id: self.session_id.clone(),
+            turn_id: self.turn_id.clone(),
+            metadata: self.metadata.clone(),
+        };
+        let running = AssertUnwindSafe(async { (tool.handler)(call.input, context).await }).catch_unwind();
+        let unknown = |content| CallResult { outcome_unknown: true, ..CallResult::error(content) };
+        match tokio::time::timeout(*timeout, running).await {
+            Ok(Ok(Ok(output))) => within_limit(output),
+            Ok(Ok(Err(error))) => Err(CallResult::error(error.to_string())),
+            Ok(Err(panic)) => Err(unknown(format!("The tool panicked: {}", panic_message(&*panic)))),
+            Err(_) => {
+                let limit = humantime::format_duration(*timeout);
+                Err(unknown(format!("The tool did not finish within {limit}. Its outcome is unknown.")))
+            }
+        }
+    }
+}
+
+fn within_limit(output: ToolOutput) -> Result<ToolOutput, CallResult> {
+    let bytes = output.text.len() + output.images.iter().map(|image| image.data.len()).sum::<usize>();
+    if bytes > MAX_MESSAGE_BYTES {
+        let limit = MAX_MESSAGE_BYTES >> 20;
+        return Err(CallResult::error(format!(
+            "The tool ran, but its result is over the limit of {limit} MiB."
+        )));
+    }
+    Ok(output)
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref().copied())
+        .unwrap_or("no message")
+}

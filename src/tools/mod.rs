@@ -1,0 +1,13 @@
+//! Host tools: what they are, the rules of a call, and the one MCP handler that serves them.
+
+mod armed;
+mod mcp;
+mod tool;
+mod toolbox;
+
+pub use self::tool::{Tool, ToolCall, ToolError, ToolOutput};
+pub(crate) use self::{
+    armed::{ArmedTurn, CallLog},
+    mcp::McpSession,
+    toolbox::{Toolbox, compile_schema},
+};

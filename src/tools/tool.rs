@@ -1,0 +1,162 @@
+//! A tool that the host gives to an agent.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::protocol::{CallId, Image, SessionId, TurnId};
+
+/// Any error. The model is given its message.
+pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
+
+type Handler = dyn Fn(Value, ToolCall) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync;
+
+/// A Rust function that an agent can call.
+///
+/// The input is checked against the schema before the function runs. An error, a panic or a timeout
+/// becomes an error result for the model, and the turn goes on. When the turn ends or the agent gives up on
+/// the call, the function's future is dropped.
+///
+/// ```
+/// use steerage::{Tool, ToolCall, schemars};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Lookup {
+///     /// The order's number.
+///     order: u32,
+/// }
+///
+/// let lookup = Tool::new("lookup", "Finds an order", |input: Lookup, call: ToolCall| async move {
+///     Ok(format!("Order {} of {} has shipped.", input.order, call.metadata["customer"]))
+/// });
+/// assert_eq!(lookup.name(), "lookup");
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Tool {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) schema: Value,
+    pub(super) timeout: Option<Duration>,
+    pub(super) handler: Arc<Handler>,
+}
+
+impl Tool {
+    /// A tool whose schema comes from its input's type, which must be a struct or a map.
+    ///
+    /// The name may hold ASCII letters, digits, `_` and `-`.
+    pub fn new<I, O, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        run: impl Fn(I, ToolCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: DeserializeOwned + JsonSchema,
+        O: Into<ToolOutput>,
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+    {
+        Self::with_schema(name, description, schemars::schema_for!(I).to_value(), run)
+    }
+
+    /// A tool with a JSON Schema of your own. Its input may be a [`Value`].
+    pub fn with_schema<I, O, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        schema: Value,
+        run: impl Fn(I, ToolCall) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: DeserializeOwned,
+        O: Into<ToolOutput>,
+        F: Future<Output = Result<O, ToolError>> + Send + 'static,
+    {
+        let handler = move |input, call| {
+            let running = serde_json::from_value(input).map(|input| run(input, call));
+            async { Ok(running.map_err(|error| format!("The input is invalid: {error}"))?.await?.into()) }
+                .boxed()
+        };
+        Self {
+            name: name.into(),
+            description: description.into(),
+            schema,
+            timeout: None,
+            handler: Arc::new(handler),
+        }
+    }
+
+    /// How long a call may run, in place of the agent's `tool_timeout`.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// The name that policies and events use.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Who is calling. It comes from the runtime, never from the model.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ToolCall {
+    /// The id in this call's events. Use it as the idempotency key of a side effect.
+    pub id: CallId,
+    /// The session that calls.
+    pub session_id: SessionId,
+    /// The turn that calls.
+    pub turn_id: TurnId,
+    /// The metadata of the message that opened the turn, or null.
+    pub metadata: Arc<Value>,
+}
+
+/// What a tool gives the model: text, JSON or images.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[must_use]
+pub struct ToolOutput {
+    pub(super) text: String,
+    pub(super) images: Vec<Image>,
+}
+
+impl ToolOutput {
+    /// Adds an image after the text.
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+}
+
+impl From<String> for ToolOutput {
+    fn from(text: String) -> Self {
+        Self { text, images: Vec::new() }
+    }
+}
+
+impl From<&str> for ToolOutput {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<Value> for ToolOutput {
+    fn from(value: Value) -> Self {
+        match value {
+            Value::String(text) => text.into(),
+            other => other.to_string().into(),
+        }
+    }
+}
+
+impl From<Image> for ToolOutput {
+    fn from(image: Image) -> Self {
+        Self::default().image(image)
+    }
+}

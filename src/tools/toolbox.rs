@@ -1,0 +1,88 @@
+//! An agent's host tools, checked once at start.
+
+use std::time::Duration;
+
+use jsonschema::{PatternOptions, Validator};
+use serde_json::Value;
+
+use super::Tool;
+use crate::protocol::{
+    frame::Call,
+    policy::{Policy, Reach, Ruling, is_host_tool_name},
+    settings::is_plain_name,
+    text,
+};
+
+/// Model APIs take 64 bytes, and agents add a prefix of 11.
+const MAX_NAME_BYTES: usize = 53;
+
+pub(crate) struct Toolbox {
+    /// In the order in which they were declared.
+    tools: Vec<Checked>,
+}
+
+pub(super) struct Checked {
+    pub tool: Tool,
+    pub timeout: Duration,
+    pub ruling: Ruling,
+    validator: Validator,
+}
+
+impl Toolbox {
+    pub(crate) fn new(tools: Vec<Tool>, policy: &Policy, default_timeout: Duration) -> Result<Self, String> {
+        let mut toolbox = Self { tools: Vec::new() };
+        for tool in tools {
+            let name = &tool.name;
+            if !is_plain_name(name) || name.len() > MAX_NAME_BYTES {
+                return Err(format!(
+                    "{name:?} is no tool name; use 1 to 53 ASCII letters, digits, `_` and `-`"
+                ));
+            }
+            if !is_host_tool_name(name) || toolbox.has(name) {
+                return Err(format!("the name {name:?} is taken or reserved; choose another"));
+            }
+            let validator =
+                compile_schema(&tool.schema).map_err(|problem| format!("tool {name:?}: {problem}"))?;
+            let (timeout, ruling) =
+                (tool.timeout.unwrap_or(default_timeout), policy.rule(name, None, Reach::Safe));
+            toolbox.tools.push(Checked { tool, timeout, ruling, validator });
+        }
+        Ok(toolbox)
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.tools().any(|tool| tool.name == name)
+    }
+
+    pub(crate) fn tools(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter().map(|checked| &checked.tool)
+    }
+
+    /// The tool that `call` may go on to, or what the model is told in its place.
+    pub(super) fn vet(&self, call: &Call) -> Result<&Checked, String> {
+        let name = &call.name;
+        let checked = self.tools.iter().find(|checked| checked.tool.name == *name);
+        let checked = checked.ok_or_else(|| format!("There is no tool named {name:?}."))?;
+        if checked.ruling == Ruling::Deny {
+            return Err(Ruling::refusal(name));
+        }
+        checked.validator.validate(&call.input).map_err(|error| {
+            let problem = error.to_string();
+            format!(
+                "The input breaks the schema at \"{}\": {}",
+                error.instance_path(),
+                text::tail(&problem, 1_000)
+            )
+        })?;
+        Ok(checked)
+    }
+}
+
+/// Compiles a schema for an object. It fetches nothing, and its patterns cannot backtrack.
+pub(crate) fn compile_schema(schema: &Value) -> Result<Validator, String> {
+    if schema["type"] != "object" {
+        return Err("the schema must have the type \"object\"; in Rust, take a struct".into());
+    }
+    let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
+    options.build(schema).map_err(|error| format!("the schema is invalid: {error}"))
+}
