@@ -85,6 +85,7 @@ impl Pump {
             let home = workspace.home();
             let opening = Opening {
                 home: &home,
+                is_managed: workspace.ceiling().is_some(),
                 resume: resume.as_deref(),
                 project_instructions: instructions.as_deref(),
             };

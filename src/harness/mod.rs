@@ -3,6 +3,8 @@
 mod claude;
 
 pub(crate) use self::claude::Claude;
+#[cfg(feature = "testing")]
+pub(crate) use self::claude::STEER_RETRACTION;
 use crate::protocol::{
     frame::{Command, Frame, Voice},
     launch::{Launch, Opening},

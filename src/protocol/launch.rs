@@ -25,6 +25,8 @@ pub(crate) struct Launch {
 pub(crate) struct Opening<'a> {
     /// A directory of the session's own, outside the workspace, for the agent's transcript and settings.
     pub home: &'a Path,
+    /// The workspace is the session's own, and no part of any project around it.
+    pub is_managed: bool,
     /// The native session to resume.
     pub resume: Option<&'a str>,
     /// The text of the workspace's `CLAUDE.md` or `AGENTS.md`.

@@ -71,8 +71,7 @@ async fn only_the_listed_tools_are_offered_and_no_settings_are_inherited() {
     rig.place.write("project/.claude/settings.json", &settings);
     rig.place.write("home/.claude/CLAUDE.md", "the host's own notes");
     assert_eq!(run(&mut rig.steerage(&["run", "hi"])).await.stdout, "echo: hi\n");
-    let mut tools = rig.offered_tools();
-    tools.retain(|tool| tool != "DeferredToolPlaceholder");
+    let tools = rig.offered_tools();
     assert_eq!(
         tools,
         ["Bash", "Edit", "Glob", "Grep", "NotebookEdit", "Read", "WebFetch", "WebSearch", "Write"]

@@ -43,6 +43,10 @@ impl Rig {
 
     fn offered_tools(&self) -> Vec<String> {
         let tools = self.last_request()["tools"].as_array().cloned().unwrap_or_default();
-        tools.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
+        tools
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().to_owned())
+            .filter(|name| name != "DeferredToolPlaceholder")
+            .collect()
     }
 }

@@ -80,6 +80,20 @@ async fn an_interrupt_keeps_the_partial_text_and_the_process() {
 }
 
 #[tokio::test]
+async fn a_cancelled_steer_does_not_take_over_the_next_turn() {
+    let (rig, (mut gate, tool)) = (Rig::new().await, Gate::new());
+    let (_runtime, session) = rig.start(Agent::claude().tool(tool)).await;
+    let first = send(&session, GATE).await;
+    let call = gate.reached().await;
+    steer(&session, "[[once hang]][[say the steer]]").await;
+    call.send(()).unwrap();
+    after(&session, &first, "turn.steered").await;
+    eventually(|| rig.model.requests().len() == 2).await;
+    session.interrupt().await.unwrap();
+    assert_eq!(ask(&session, "[[say its own]]").await, "its own");
+}
+
+#[tokio::test]
 async fn five_hundred_commands_at_random_moments_each_get_their_own_outcome() {
     let rig = Rig::new().await;
     let pause = Tool::with_schema("pause", "Pauses", json!({"type": "object"}), async |_: Value, _| {

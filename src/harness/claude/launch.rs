@@ -27,7 +27,7 @@ const FLAGS: [&str; 14] = [
     "--setting-sources",
     "",
     "--strict-mcp-config",
-    // The rest comes on stdin, where no other process can read it.
+    // Instructions and MCP servers come on stdin, where no other process can read it.
     "--await-initialize",
     "--permission-mode=manual",
     "--permission-prompt-tool=stdio",
@@ -68,7 +68,20 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
     ];
     args.extend(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?).into())));
 
+    // The CLI reads the workspace unasked, and fetches from some hosts unasked.
+    let always_ask = tools::native_names(|tool| tool == WEB || names(&settings.policy.ask, tool));
+    let cli_settings = json!({
+        "crossSessionInbound": "refuse",
+        "cleanupPeriodDays": 36_500,
+        "permissions": {"ask": always_ask},
+        // Or it would show the model the branch and log of a repository around the data directory.
+        "includeGitInstructions": !opening.is_managed,
+    });
+    args.push(format!("--settings={cli_settings}").into());
+
     let mut env = settings.env.clone();
+    // Or a tool's result would be cut at 25,000 tokens if it has an image.
+    env.entry("MAX_MCP_OUTPUT_TOKENS".into()).or_insert_with(|| "125000".into());
     env.extend(SWITCHES.map(|name| (name.to_owned(), "1".into())));
     // Transcripts stay with the session, while the login stays where the user made it. Empty is the default.
     let login_dir = env.insert(CONFIG_DIR.into(), opening.home.into()).unwrap_or_default();
@@ -88,16 +101,7 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
 }
 
 pub(super) fn initialize_request(settings: &Settings, opening: Opening<'_>) -> Value {
-    // The CLI fetches from some hosts unasked, and reads the workspace unasked.
-    let always_ask = tools::native_names(|tool| tool == WEB || names(&settings.policy.ask, tool));
-    let mut request = json!({
-        "subtype": "initialize",
-        "settings": {
-            "crossSessionInbound": "refuse",
-            "cleanupPeriodDays": 36_500,
-            "permissions": {"ask": always_ask},
-        },
-    });
+    let mut request = json!({"subtype": "initialize"});
     let instructions =
         Vec::from_iter(settings.instructions.as_deref().into_iter().chain(opening.project_instructions));
     if !instructions.is_empty() {

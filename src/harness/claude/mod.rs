@@ -25,6 +25,12 @@ const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
 /// The state machine shortens noise further, once it has masked any secret in it.
 const MAX_NOISE_BYTES: usize = 8 << 10;
 
+/// The CLI shows the model an unanswered steer *after* the next prompt, as if it had just come in. Without
+/// this, the steer of a cancelled turn would be answered in place of the next message.
+pub(crate) const STEER_RETRACTION: &str = "This note is from the program that hosts you. Your last turn was \
+    stopped, along with a message that was sent while you were working on it. That message may be shown again \
+    directly below the user's next one. Do not act on it.";
+
 pub(crate) struct Claude;
 
 impl Harness for Claude {
@@ -67,8 +73,10 @@ impl Codec for ClaudeCodec {
     fn encode(&mut self, command: Command, out: &mut Output) {
         match command {
             Command::Prompt { wire, parts } => {
+                let retraction =
+                    self.transcript.has_stale_steer().then(|| Part::Text(STEER_RETRACTION.into()));
                 self.transcript.expect(wire);
-                let content = Vec::from_iter(parts.into_iter().map(|part| match part {
+                let content = Vec::from_iter(retraction.into_iter().chain(parts).map(|part| match part {
                     Part::Text(text) => wire::UserBlock::Text { text },
                     Part::Image(image) => wire::UserBlock::Image {
                         source: json!({"type": "base64", "media_type": image.media_type, "data": image.data}),

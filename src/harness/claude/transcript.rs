@@ -26,6 +26,8 @@ pub(super) struct Transcript {
     /// Started since the last result.
     members: Vec<WireId>,
     is_run_open: bool,
+    /// A steer was absorbed, and the model has said nothing since.
+    has_unanswered_steer: bool,
     /// The model's reply that is being streamed, and how many blocks of text have had an id.
     reply_id: String,
     blocks: u64,
@@ -46,12 +48,18 @@ impl Transcript {
             queued: Vec::new(),
             members: Vec::new(),
             is_run_open: false,
+            has_unanswered_steer: false,
             reply_id: String::new(),
             blocks: 0,
             streamed: None,
             last_text: String::new(),
             lost_a_line: false,
         }
+    }
+
+    /// Whether a run was stopped just after it absorbed a steer, and the next prompt would open a new one.
+    pub(super) fn has_stale_steer(&self) -> bool {
+        self.has_unanswered_steer && !self.is_run_open && self.members.is_empty() && self.queued.is_empty()
     }
 
     pub(super) fn expect(&mut self, wire: WireId) {
@@ -120,6 +128,7 @@ impl Transcript {
             return self.ledger.note_api_error(frame.error);
         }
         for block in frame.message.content {
+            self.has_unanswered_steer &= matches!(block, wire::AssistantBlock::Thinking { .. });
             let (voice, text) = match block {
                 wire::AssistantBlock::ToolUse { id, name, input } if name != tools::STRUCTURED_OUTPUT => {
                     out.frames.push(Frame::CallStarted(tools::call(&id, &name, input)));
@@ -189,6 +198,7 @@ impl Transcript {
 
     fn take(&mut self, uuid: &str, out: &mut Output) {
         if let Some(wire) = self.dequeue(uuid) {
+            self.has_unanswered_steer |= self.is_run_open;
             self.members.push(wire);
             out.frames.push(Frame::Taken(wire));
         }
