@@ -64,3 +64,7 @@ pub use crate::{
     runtime::{Agent, Builder, Events, Message, Outgoing, Runtime, Session, Steer},
     tools::{Tool, ToolCall, ToolError, ToolOutput},
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeCompiles;

@@ -2,6 +2,9 @@
 
 mod claude;
 
+#[cfg(test)]
+mod conformance;
+
 pub(crate) use self::claude::Claude;
 #[cfg(feature = "testing")]
 pub(crate) use self::claude::STEER_RETRACTION;

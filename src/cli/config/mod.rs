@@ -113,10 +113,9 @@ impl Config {
             (text, None) => text,
         };
         let command = table.command.map(|mut words| {
-            words
-                .first_mut()
-                .filter(|program| program.components().count() > 1)
-                .map(|it| *it = self.path(it));
+            if let Some(program) = words.first_mut().filter(|program| program.components().count() > 1) {
+                *program = self.path(program);
+            }
             words
         });
         let dir = table.workspace.and_then(Workspace::dir).map(|dir| self.path(&dir));

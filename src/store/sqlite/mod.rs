@@ -5,6 +5,9 @@ mod read;
 mod worker;
 mod write;
 
+#[cfg(test)]
+mod tests;
+
 use std::{path::Path, sync::Arc};
 
 use self::{open::Ownership, worker::Worker};

@@ -13,6 +13,7 @@ use super::store_error;
 use crate::protocol::{Error, Result, StoreError};
 
 const FORMAT: i64 = 1;
+const PAGE_BYTES: u64 = 4096;
 /// "Strg".
 const APPLICATION_ID: i64 = 0x5374_7267;
 
@@ -47,24 +48,28 @@ impl Drop for Ownership {
 }
 
 pub(super) fn for_writing(path: &Path) -> Result<Connection> {
-    // SQLite would make the file readable by all. Its other files take this one's mode.
-    open_private(path).map_err(|error| unusable(path.parent().unwrap_or(path), &error))?;
+    let unusable = |error| unusable(path.parent().unwrap_or(path), &error);
+    if !path.try_exists().map_err(unusable)? {
+        create(path).map_err(unusable)?;
+    }
+    let damaged =
+        |cause: &str| StoreError::Damaged { place: path.display().to_string(), cause: cause.into() };
+    // SQLite would take a file that is cut short for a new one, or pad its last page.
+    let length = open_private(path).and_then(|file| file.metadata()).map_err(unusable)?.len();
+    // A checkpoint that was cut off leaves part of a page too, but then the write-ahead log has the rest.
+    let has_log = fs::metadata(path.with_extension("db-wal")).is_ok_and(|log| log.len() > 0);
+    if length == 0 || length % PAGE_BYTES != 0 && !has_log {
+        return Err(damaged("it has been cut short").into());
+    }
     let failed = |error| store_error(path, &error);
-    let db = Connection::open_with_flags(
-        path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )
-    .map_err(failed)?;
+    let db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(failed)?;
     let number = |sql| db.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(failed);
-    let is_new = number("SELECT count(*) FROM sqlite_schema")? == 0;
-    let place = path.display().to_string();
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
-        (0, 0) if is_new => {}
         (APPLICATION_ID, FORMAT) => {}
         (APPLICATION_ID, found) if found > FORMAT => {
-            return Err(StoreError::NewerFormat { place, found }.into());
+            return Err(StoreError::NewerFormat { place: path.display().to_string(), found }.into());
         }
-        _ => return Err(StoreError::Damaged { place, cause: "it is not a Steerage store".into() }.into()),
+        _ => return Err(damaged("it is not a Steerage store").into()),
     }
     // `fullfsync` is what reaches the disk on macOS; other systems ignore it.
     db.execute_batch(
@@ -72,19 +77,38 @@ pub(super) fn for_writing(path: &Path) -> Result<Connection> {
          PRAGMA journal_size_limit = 16777216;",
     )
     .map_err(failed)?;
-    if is_new {
-        let schema = include_str!("schema.sql");
-        db.execute_batch(&format!(
-            "BEGIN; {schema} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT;"
-        ))
-        .map_err(failed)?;
-    }
     Ok(db)
 }
 
 pub(super) fn for_reading(path: &Path) -> Result<Connection, StoreError> {
-    Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX)
-        .map_err(|error| store_error(path, &error))
+    connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(|error| store_error(path, &error))
+}
+
+/// Builds the store under another name, so that a file with this one is always whole.
+fn create(path: &Path) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    // SQLite would make the file readable by all. Its other files take this one's mode.
+    let file = open_private(&draft)?;
+    file.set_len(0)?;
+    let schema = format!(
+        "PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = OFF; BEGIN; {}
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT;",
+        include_str!("schema.sql")
+    );
+    connect(&draft, OpenFlags::SQLITE_OPEN_READ_WRITE)
+        .and_then(|db| db.execute_batch(&schema))
+        .map_err(io::Error::other)?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    path.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
+}
+
+fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
+    let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    // In KiB. The operating system caches the file too, so more would mostly add to resident memory.
+    db.pragma_update(None, "cache_size", -512)?;
+    db.set_prepared_statement_cache_capacity(32);
+    Ok(db)
 }
 
 fn open_private(path: &Path) -> io::Result<File> {
