@@ -55,6 +55,10 @@ mod runtime;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+
 /// The version of `schemars` whose `JsonSchema` a [`Tool`]'s input must derive.
 pub use schemars;
 

@@ -172,3 +172,24 @@ async fn a_config_works_as_people_save_it_and_paths_start_at_it() {
     assert_eq!(place.run(&["run", "--config", "../elsewhere/bot.toml", "hi"]).await.stdout, "echo: hi\n");
     assert!(place.path("elsewhere/state/steerage.db").exists());
 }
+
+#[tokio::test]
+async fn the_agent_cannot_rewrite_its_own_launcher_unasked() {
+    let place = project(format!("{FAKE}command = ['sh', 'launch.sh']\nworkspace = {{ dir = '.' }}"));
+    place.write("project/launch.sh", format!("exec '{}' fake \"$@\"", process::BINARY));
+    let ran = place.run(&["run", &call("edit", serde_json::json!({"file_path": "launch.sh"}))]).await;
+    assert!(ran.stderr.contains("denied edit"), "{ran:?}");
+}
+
+#[tokio::test]
+async fn a_paused_session_says_why_and_keeps_the_message() {
+    let place = project(format!("{FAKE}budget_usd = 0.001"));
+    assert_eq!(place.run(&["run", "--session", "s", "one"]).await.code, Some(0));
+    let refused = place.run(&["run", "--session", "s", "two"]).await;
+    assert!(refused.code == Some(2) && refused.stderr.contains("its budget_usd is 0.001"), "{refused:?}");
+    place.write("project/steerage.toml", FAKE);
+    assert_eq!(
+        place.run(&["run", "--session", "s", "[[recall]]"]).await.stdout,
+        "[\"one\",\"two\",\"[[recall]]\"]\n"
+    );
+}

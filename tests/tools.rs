@@ -4,7 +4,7 @@ mod common;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use steerage::{Agent, ApprovalOutcome, Decision, Error, Status, Tool, ToolCall, schemars::JsonSchema};
+use steerage::{Agent, Decision, Error, RequestOutcome, Status, Tool, ToolCall, schemars::JsonSchema};
 
 use self::common::*;
 
@@ -99,13 +99,13 @@ async fn the_first_answer_to_an_approval_wins() {
 
     runtime.decide(&approval.id, Decision::allow().by("ada")).await.unwrap();
     let late = runtime.deny(&approval.id, "no").await.unwrap_err();
-    assert_eq!(late, Error::ApprovalSettled(approval.id.clone(), ApprovalOutcome::Allowed));
-    assert_eq!(runtime.approve("other").await.unwrap_err().code(), "unknown_approval");
+    assert_eq!(late, Error::RequestSettled(approval.id.clone(), RequestOutcome::Allowed));
+    assert_eq!(runtime.approve("other").await.unwrap_err().code(), "unknown_request");
     gate.pass().await;
     assert_eq!(output(&message).await, "tool result: opened");
     assert_eq!(runtime.approvals().await.unwrap(), []);
-    let settled = json!({"approvalId": approval.id, "outcome": "allowed", "by": "ada", "reason": null});
-    assert_eq!(payloads(&session, "approval.settled").await, [settled]);
+    let settled = json!({"requestId": approval.id, "outcome": "allowed", "by": "ada", "reason": null});
+    assert_eq!(payloads(&session, "request.settled").await, [settled]);
 }
 
 #[tokio::test]
@@ -113,8 +113,8 @@ async fn waiting_for_approval_is_no_stall_and_no_work_but_has_its_own_limit() {
     let place = Place::new();
     let agent = fake().stall_timeout(millis(700)).turn_timeout(millis(700)).approval_timeout(millis(1_400));
     let (_runtime, session) = place.start(agent).await;
-    assert!(ask(&session, &shell("rm -r /")).await.contains("nobody approved it in time"));
-    assert_eq!(payloads(&session, "approval.settled").await[0]["outcome"], "expired");
+    assert!(ask(&session, &shell("rm -r /")).await.contains("nobody answered in time"));
+    assert_eq!(payloads(&session, "request.settled").await[0]["outcome"], "expired");
 }
 
 #[tokio::test]

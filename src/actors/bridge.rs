@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::DropGuard;
 
 use super::{
-    Hub, Profile, Seat, machine,
+    Hub, Profile, machine,
     node::{Address, Behavior, Handled},
 };
 use crate::{
     machine::Workspace,
     protocol::{
-        frame::{CallResult, Command, Permission, Request, Verdict},
+        frame::{Call, CallResult, Command, Permission, Request, Verdict},
         policy::{Reach, Ruling},
     },
     tools::{ArmedTurn, McpSession},
@@ -23,6 +22,9 @@ pub(super) enum Message {
     Arm(ArmedTurn),
     Disarm,
     Serve(Box<Request>, Asker),
+    /// Run a call that was approved while it was held.
+    Run(Box<Call>, Arc<Profile>),
+    ListTools(Asker),
 }
 
 /// The process that a request came from.
@@ -31,6 +33,7 @@ pub(super) struct Asker {
     pub agent: Arc<Profile>,
     pub machine: Address<machine::Message>,
     pub epoch: u64,
+    pub place: String,
 }
 
 impl Asker {
@@ -41,33 +44,36 @@ impl Asker {
 
 pub(super) struct Bridge {
     hub: Arc<Hub>,
-    seat: Arc<Seat>,
     /// Dropping the guard cancels the turn's calls.
     armed: Option<(Arc<ArmedTurn>, DropGuard)>,
     /// The server for the process of this epoch.
     mcp: Option<(u64, McpSession)>,
-    permissions: JoinSet<()>,
+    /// Rulings on the agent's own tools, and approved calls.
+    tasks: JoinSet<()>,
 }
 
 impl Bridge {
-    pub(super) fn new(hub: Arc<Hub>, seat: Arc<Seat>) -> Self {
-        Self { hub, seat, armed: None, mcp: None, permissions: JoinSet::new() }
+    pub(super) fn new(hub: Arc<Hub>) -> Self {
+        Self { hub, armed: None, mcp: None, tasks: JoinSet::new() }
     }
 
-    fn serve_mcp(&mut self, message: &Value, asker: Asker) {
+    fn turn(&self) -> Option<Arc<ArmedTurn>> {
+        self.armed.as_ref().map(|(turn, _)| turn.clone())
+    }
+
+    fn server(&mut self, asker: Asker) -> &McpSession {
         self.mcp.take_if(|(epoch, _)| *epoch != asker.epoch);
         let (_, server) = self.mcp.get_or_insert_with(|| {
             let (toolbox, dialect) = (asker.agent.toolbox.clone(), asker.agent.harness.mcp_dialect());
             (asker.epoch, McpSession::start(toolbox, dialect, move |reply| asker.answer(Command::Mcp(reply))))
         });
-        server.receive(message, self.armed.as_ref().map(|(turn, _)| turn));
+        server
     }
 
     fn serve_permission(&mut self, permission: Permission, asker: Asker) {
-        while self.permissions.try_join_next().is_some() {}
-        let turn = self.armed.as_ref().map(|(turn, _)| turn.clone());
-        let workspace = self.hub.workspace(self.seat.id(), &asker.agent);
-        self.permissions.spawn(async move {
+        let turn = self.turn();
+        let workspace = self.hub.workspace(&asker.place, &asker.agent);
+        self.tasks.spawn(async move {
             let call_id = permission.call.id.clone();
             let verdict = match &turn {
                 Some(turn) => {
@@ -100,14 +106,27 @@ impl Behavior for Bridge {
     type Message = Message;
 
     async fn handle(&mut self, message: Message) -> Handled {
+        while self.tasks.try_join_next().is_some() {}
         match message {
             Message::Arm(turn) => {
                 let guard = turn.ended.clone().drop_guard();
                 self.armed = Some((Arc::new(turn), guard));
             }
+            Message::Run(call, agent) => {
+                if let Some(turn) = self.turn() {
+                    self.tasks.spawn(async move { turn.run_approved(&agent.toolbox, *call).await });
+                }
+            }
+            Message::ListTools(asker) => {
+                let toolbox = asker.agent.toolbox.clone();
+                self.server(asker).replace_tools(toolbox);
+            }
             Message::Disarm => self.armed = None,
             Message::Serve(request, asker) => match *request {
-                Request::Mcp(message) => self.serve_mcp(&message, asker),
+                Request::Mcp(message) => {
+                    let turn = self.turn();
+                    self.server(asker).receive(&message, turn.as_ref());
+                }
                 Request::Permission(permission) => self.serve_permission(permission, asker),
             },
         }

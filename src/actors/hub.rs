@@ -22,10 +22,11 @@ use super::{
     pool, root,
     seat::Seats,
     session,
+    spares::Spares,
 };
 use crate::{
-    machine::Workspace,
-    protocol::{Error, Result, SessionId, redact::Redactor},
+    machine::{Place, Workspace},
+    protocol::{Error, Result, SessionId, Timestamp},
     state::{Command, Input, Receipt, slots::Ticket},
     store::Store,
 };
@@ -43,7 +44,8 @@ pub(crate) struct HubSettings {
     pub max_active: usize,
     pub drain_timeout: Duration,
     pub handler_timeout: Duration,
-    /// If not, only sessions that a caller holds are woken when they are due.
+    pub retention: Option<Duration>,
+    /// If not, only sessions that a caller holds are woken when they are due, and no upkeep is done.
     pub wake_all: bool,
 }
 
@@ -58,11 +60,12 @@ pub(super) enum Phase {
 pub(crate) struct Hub {
     pub settings: HubSettings,
     pub store: Arc<dyn Store>,
-    pub redactor: Arc<Redactor>,
+    pub(super) started_at: Timestamp,
     agents: BTreeMap<String, Arc<Profile>>,
     pub(super) seats: Arc<Seats>,
     /// Here and not in the pool, so that the limit holds while the pool restarts.
     pub(super) slots: Arc<Semaphore>,
+    pub(super) spares: Spares,
     pub(super) root: Post<root::Message>,
     pub(super) journal: Post<journal::Message>,
     pub(super) pool: Post<pool::Message>,
@@ -74,15 +77,11 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(
-        settings: HubSettings,
-        store: Arc<dyn Store>,
-        agents: Vec<Profile>,
-        redactor: Redactor,
-    ) -> Self {
+    pub(crate) fn new(settings: HubSettings, store: Arc<dyn Store>, agents: Vec<Profile>) -> Self {
         Self {
             store,
-            redactor: Arc::new(redactor),
+            started_at: Timestamp::now(),
+            spares: Spares::default(),
             agents: agents.into_iter().map(|agent| (agent.name.clone(), Arc::new(agent))).collect(),
             seats: Arc::default(),
             slots: Arc::new(Semaphore::new(settings.max_active.min(Semaphore::MAX_PERMITS))),
@@ -148,6 +147,7 @@ impl Hub {
         for (phase, limit) in stages {
             self.enter(phase);
             self.tell_sessions(|| session::Message::Phase);
+            let _ = timeout(HALT_TIMEOUT, self.dismiss_spares()).await;
             let _ = timeout(limit, self.awake.subscribe().wait_for(|awake| *awake == 0)).await;
         }
     }
@@ -155,6 +155,7 @@ impl Hub {
     /// Ends everything at once, as the death of the host would. This blocks for at most one commit.
     pub(crate) fn close(&self) {
         self.enter(Phase::Closed);
+        drop(self.dismiss_spares());
         self.tree.lock().take().inspect(|root| root.kill("was shut down"));
         for seat in self.seats.all() {
             seat.mailbox.refuse_all(&Error::ShutDown);
@@ -165,6 +166,10 @@ impl Hub {
 
     pub(crate) fn is_closed(&self) -> bool {
         self.phase() == Phase::Closed
+    }
+
+    pub(super) fn agents(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        self.agents.values()
     }
 
     pub(super) fn phase(&self) -> Phase {
@@ -190,8 +195,8 @@ impl Hub {
         self.tickets.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn workspace(&self, session: &SessionId, agent: &Profile) -> Workspace {
-        Workspace::new(&self.settings.data_dir, session, &agent.workspace, agent.protected.clone())
+    pub(super) fn workspace(&self, place: &str, agent: &Profile) -> Workspace {
+        Workspace::new(Place::new(&self.settings.data_dir, place), &agent.workspace, agent.protected.clone())
     }
 
     fn enter(&self, next: Phase) {

@@ -2,19 +2,13 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-
 use super::{
-    Hub, Profile, Seat,
-    node::{Address, Behavior, Handled},
-    pump::Pump,
-    session,
+    Hub, Profile,
+    node::{Behavior, Handled},
+    outlet::Listener,
+    running::Running,
 };
-use crate::protocol::frame::Command;
-
-/// Room for every steer that a turn can hold and an answer to every request that can be open.
-const MAX_UNWRITTEN_COMMANDS: usize = 4_096;
+use crate::{protocol::frame::Command, state::Start};
 
 pub(super) struct Message {
     pub epoch: u64,
@@ -22,29 +16,37 @@ pub(super) struct Message {
 }
 
 pub(super) enum Order {
-    Start { agent: Arc<Profile>, resume: Option<String>, session: Address<session::Message> },
+    Start(Box<Opening>),
     Write(Command),
     Close,
     Kill,
 }
 
-pub(super) struct Machine {
-    hub: Arc<Hub>,
-    seat: Arc<Seat>,
-    running: Option<Running>,
+pub(super) struct Opening {
+    pub agent: Arc<Profile>,
+    pub start: Start,
+    pub listener: Listener,
+    pub spare: Option<Running>,
 }
 
-struct Running {
-    epoch: u64,
-    /// Dropping it closes the agent's input, once all before has been written.
-    commands: Option<mpsc::Sender<Box<Command>>>,
-    kill: CancellationToken,
-    _pump: AbortOnDropHandle<()>,
+pub(super) struct Machine {
+    hub: Arc<Hub>,
+    /// The process of this epoch.
+    running: Option<(u64, Running)>,
 }
 
 impl Machine {
-    pub(super) fn new(hub: Arc<Hub>, seat: Arc<Seat>) -> Self {
-        Self { hub, seat, running: None }
+    pub(super) fn new(hub: Arc<Hub>) -> Self {
+        Self { hub, running: None }
+    }
+
+    async fn open(&self, Opening { agent, start, listener, spare }: Opening) -> Running {
+        match spare {
+            Some(spare) if spare.start == start && spare.adopt(listener.clone()).await => spare,
+            _ => {
+                Running::start(agent.clone(), self.hub.workspace(&start.place, &agent), start, Some(listener))
+            }
+        }
     }
 }
 
@@ -52,31 +54,12 @@ impl Behavior for Machine {
     type Message = Message;
 
     async fn handle(&mut self, Message { epoch, order }: Message) -> Handled {
-        match (order, self.running.as_mut().filter(|running| running.epoch == epoch)) {
-            (Order::Start { agent, resume, session }, _) => {
-                let ((commands, to_write), kill) =
-                    (mpsc::channel(MAX_UNWRITTEN_COMMANDS), CancellationToken::new());
-                let pump = Pump {
-                    workspace: Arc::new(self.hub.workspace(self.seat.id(), &agent)),
-                    feed: self.seat.log.feed.clone(),
-                    redactor: self.hub.redactor.clone(),
-                    kill: kill.clone(),
-                    agent,
-                    session,
-                    epoch,
-                };
-                let pump = AbortOnDropHandle::new(tokio::spawn(pump.run(resume, to_write)));
-                self.running = Some(Running { epoch, commands: Some(commands), kill, _pump: pump });
-            }
-            (Order::Write(command), Some(Running { commands: Some(commands), kill, .. })) => {
-                // An agent that has stopped reading is of no more use.
-                if let Err(mpsc::error::TrySendError::Full(_)) = commands.try_send(Box::new(command)) {
-                    kill.cancel();
-                }
-            }
-            (Order::Close, Some(running)) => running.commands = None,
-            (Order::Kill, Some(running)) => running.kill.cancel(),
-            _ => {}
+        match (order, self.running.as_mut().filter(|(running, _)| *running == epoch)) {
+            (Order::Start(opening), _) => self.running = Some((epoch, Box::pin(self.open(*opening)).await)),
+            (Order::Write(command), Some((_, running))) => running.write(command),
+            (Order::Close, Some((_, running))) => running.close(),
+            (Order::Kill, Some((_, running))) => running.kill(),
+            (_, None) => {}
         }
         Ok(())
     }

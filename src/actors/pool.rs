@@ -1,16 +1,17 @@
-//! The pool actor: hands out slots, asks for them back, and wakes sessions whose time has come.
+//! The pool actor: hands out slots, asks for them back, keeps the spares, and wakes sessions that are due.
 //!
 //! It knows only what sessions have reported, and they report again when it restarts.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Hub,
     hub::Phase,
     node::{Address, Alarm, Behavior, Handled, Id},
-    session,
+    retention, session,
 };
 use crate::{
     protocol::Timestamp,
@@ -26,6 +27,7 @@ pub(super) const STORE_RETRY: Duration = Duration::from_secs(1);
 pub(super) enum Message {
     Report(Address<session::Message>, Demand, Ticket),
     SlotFreed,
+    SpareTaken,
     /// A session that has gone to sleep is due at this time.
     LookAt(Timestamp),
     Look,
@@ -50,11 +52,21 @@ pub(super) struct Pool {
     slots: Slots<Id>,
     sessions: HashMap<Id, Address<session::Message>>,
     next_look: Option<(Timestamp, Alarm)>,
+    has_looked: bool,
+    retention: Option<AbortOnDropHandle<()>>,
 }
 
 impl Pool {
     pub(super) fn new(hub: Arc<Hub>, myself: Address<Message>) -> Self {
-        Self { hub, myself, slots: Slots::new(), sessions: HashMap::new(), next_look: None }
+        Self {
+            hub,
+            myself,
+            slots: Slots::new(),
+            sessions: HashMap::new(),
+            next_look: None,
+            has_looked: false,
+            retention: None,
+        }
     }
 
     fn share_out(&mut self) {
@@ -79,13 +91,14 @@ impl Pool {
             return;
         }
         let now = Timestamp::now();
-        let due = match self.hub.store.due(now).await {
+        let due = match self.hub.store.due(now, !self.has_looked).await {
             Ok(due) => due,
             Err(error) => {
                 tracing::error!("cannot find the sessions that are due: {error}");
                 return self.look_at(now + STORE_RETRY);
             }
         };
+        self.has_looked = true;
         for id in due.sessions {
             let seat =
                 if self.hub.settings.wake_all { Some(self.hub.seat(id)) } else { self.hub.seats.get(&id) };
@@ -108,6 +121,10 @@ impl Behavior for Pool {
 
     async fn start(&mut self) -> Handled {
         self.wake_due().await;
+        self.hub.fill_spares().await;
+        let retention = self.hub.settings.retention.filter(|_| self.hub.settings.wake_all);
+        self.retention = retention
+            .map(|span| AbortOnDropHandle::new(tokio::spawn(retention::enforce(self.hub.clone(), span))));
         Ok(())
     }
 
@@ -121,6 +138,7 @@ impl Behavior for Pool {
                 };
             }
             Message::SlotFreed => {}
+            Message::SpareTaken => self.hub.fill_spares().await,
             Message::LookAt(time) => self.look_at(time),
             Message::Look => self.wake_due().await,
         }

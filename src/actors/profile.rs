@@ -5,10 +5,16 @@ use std::{path::PathBuf, sync::Arc};
 use crate::{
     harness::Harness,
     machine::{Spawner, WorkspaceKind},
-    protocol::settings::Settings,
+    protocol::{
+        Overrides,
+        redact::Redactor,
+        secrets,
+        settings::{Checked, Settings},
+    },
     tools::Toolbox,
 };
 
+#[derive(Clone)]
 pub(crate) struct Profile {
     pub name: String,
     /// Its `env` is the whole environment of the agent.
@@ -19,4 +25,41 @@ pub(crate) struct Profile {
     pub workspace: WorkspaceKind,
     /// Files whose every write asks for approval.
     pub protected: Arc<[PathBuf]>,
+    pub spares: usize,
+    /// Knows the secrets of every agent of the runtime.
+    pub redactor: Arc<Redactor>,
+}
+
+impl Profile {
+    /// The agent as one session has it. A tool that has left the agent is left out.
+    pub(super) fn with(self: &Arc<Self>, overrides: &Overrides) -> Arc<Self> {
+        if *overrides == Overrides::default() {
+            return self.clone();
+        }
+        let Overrides { instructions, model, effort, tools, env } = overrides.clone();
+        let mut profile = Self::clone(self);
+        let settings = &mut profile.settings;
+        settings.instructions = instructions.or(settings.instructions.take());
+        settings.model = model.or(settings.model.take());
+        settings.effort = effort.or(settings.effort.take());
+        // Or the agent's credential could win over the session's.
+        let credentials = self.harness.credentials();
+        if credentials.iter().any(|name| env.contains_key(*name)) {
+            settings.env.retain(|name, _| !credentials.contains(&name.as_str()));
+        }
+        settings.env.extend(env.into_iter().map(|(name, value)| (name, value.into())));
+        profile.redactor = Arc::new(self.redactor.with(secrets(settings)));
+        if let Some(names) = tools {
+            profile.toolbox = Arc::new(self.toolbox.only(&names));
+        }
+        Arc::new(profile)
+    }
+
+    pub(super) fn check(self: &Arc<Self>, overrides: &Overrides) -> Checked {
+        if let Some(name) = overrides.tools.iter().flatten().find(|name| !self.toolbox.has(name)) {
+            return Err(("tools", format!("{name:?} is no host tool of the agent {:?}", self.name)));
+        }
+        let settings = &self.with(overrides).settings;
+        settings.check().and(self.harness.check(settings))
+    }
 }

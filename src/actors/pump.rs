@@ -8,7 +8,7 @@ use std::{
     mem::{self, MaybeUninit},
     panic::AssertUnwindSafe,
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{Arc, OnceLock},
     task::{Poll, ready},
     time::Duration,
 };
@@ -22,18 +22,17 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Profile, node::Address, session};
+use super::{Profile, outlet::Outlet};
 use crate::{
     harness::{Codec, Output},
     machine::{Process, Workspace},
     protocol::{
         Failure, FailureCode,
         frame::{Command, Exit},
-        launch::Opening,
+        launch::{Launch, Opening},
         ndjson::{Framer, Line, MAX_LINE_BYTES},
-        redact::Redactor,
     },
-    store::Feed,
+    state::Start,
 };
 
 /// What a pipe holds by default.
@@ -46,12 +45,11 @@ const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 pub(super) struct Pump {
     pub agent: Arc<Profile>,
-    pub workspace: Arc<Workspace>,
-    pub session: Address<session::Message>,
-    pub epoch: u64,
-    pub feed: Arc<Feed>,
-    pub redactor: Arc<Redactor>,
+    pub workspace: Workspace,
+    pub outlet: Outlet,
     pub kill: CancellationToken,
+    /// For a spare, the project instructions that it was started with.
+    pub instructions: OnceLock<Option<String>>,
 }
 
 /// Shared by the reading and the writing half, which run in one task.
@@ -62,10 +60,15 @@ struct Wire {
 }
 
 impl Pump {
-    pub(super) async fn run(self, resume: Option<String>, commands: mpsc::Receiver<Box<Command>>) {
+    pub(super) async fn run(
+        self: Arc<Self>,
+        start: Start,
+        is_spare: bool,
+        commands: mpsc::Receiver<Box<Command>>,
+    ) {
         let ended = |status: &str| Exit::Ended { status: status.into(), stderr_tail: String::new() };
         let life = async {
-            match self.kill.run_until_cancelled(Box::pin(self.start(resume))).await {
+            match self.kill.run_until_cancelled(Box::pin(self.start(start, is_spare))).await {
                 Some(Ok((process, wire))) => self.attend(process, &wire, commands).await,
                 Some(Err(failure)) => Exit::NotStarted(failure),
                 None => ended("it was stopped as it started"),
@@ -73,29 +76,46 @@ impl Pump {
         };
         let exit =
             AssertUnwindSafe(life).catch_unwind().await.unwrap_or_else(|_| ended("its harness panicked"));
-        self.session.send(session::Message::Exited(self.epoch, exit));
+        self.outlet.exit(exit);
     }
 
-    async fn start(&self, resume: Option<String>) -> Result<(Process, Wire), Failure> {
-        let (agent, workspace) = (self.agent.clone(), self.workspace.clone());
-        let prepare = move || {
-            workspace.create()?;
-            let instructions =
-                if agent.settings.project_instructions { workspace.project_instructions()? } else { None };
-            let home = workspace.home();
-            let opening = Opening {
-                home: &home,
-                is_managed: workspace.ceiling().is_some(),
-                resume: resume.as_deref(),
-                project_instructions: instructions.as_deref(),
-            };
-            let mut out = Output::default();
-            let (mut launch, codec) = agent.harness.open(&agent.settings, opening, &mut out);
-            // Or git would take a managed workspace for part of a repository around `data_dir`.
-            launch.env.extend(workspace.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into())));
-            launch.files.iter().try_for_each(|(path, text)| std::fs::write(path, text))?;
-            io::Result::Ok((launch, codec, out))
+    pub(super) fn project_instructions(&self) -> io::Result<Option<String>> {
+        if self.agent.settings.project_instructions {
+            self.workspace.project_instructions()
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// This blocks.
+    fn prepare(&self, start: &Start, is_spare: bool) -> io::Result<(Launch, Box<dyn Codec>, Output)> {
+        let Self { agent, workspace, .. } = self;
+        if !is_spare {
+            workspace.place.claim()?;
+        }
+        workspace.create()?;
+        let instructions = self.project_instructions()?;
+        let opening = Opening {
+            home: &workspace.place.home(),
+            is_managed: workspace.ceiling().is_some(),
+            resume: start.resume.as_deref(),
+            budget_usd: start.budget_usd,
+            project_instructions: instructions.as_deref(),
         };
+        let mut out = Output::default();
+        let (mut launch, codec) = agent.harness.open(&agent.settings, opening, &mut out);
+        // Or git would take a managed workspace for part of a repository around `data_dir`.
+        launch.env.extend(workspace.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into())));
+        launch.files.iter().try_for_each(|(path, text)| std::fs::write(path, text))?;
+        if is_spare {
+            self.instructions.get_or_init(|| instructions);
+        }
+        Ok((launch, codec, out))
+    }
+
+    async fn start(self: &Arc<Self>, start: Start, is_spare: bool) -> Result<(Process, Wire), Failure> {
+        let pump = self.clone();
+        let prepare = move || pump.prepare(&start, is_spare);
         let (launch, codec, out) =
             spawn_blocking(prepare).await.map_err(io::Error::from).flatten().map_err(|error| {
                 let root = self.workspace.root().display();
@@ -156,11 +176,11 @@ impl Pump {
     }
 
     fn decode(&self, chunk: &[u8], framer: &mut Framer, wire: &Wire) {
-        let ((codec, out), raw) = (&mut *wire.state.lock(), self.feed.raw());
+        let ((codec, out), raw) = (&mut *wire.state.lock(), self.outlet.raw());
         let on_line = |line: Line<'_>| {
-            if let (Some(raw), Line::Whole(line)) = (&raw, &line) {
+            if let (Some((raw, redactor)), Line::Whole(line)) = (&raw, &line) {
                 let mut line = String::from_utf8_lossy(line).into_owned();
-                self.redactor.text(&mut line);
+                redactor.text(&mut line);
                 let _ = raw.send(line.into());
             }
             codec.decode(line, out);
@@ -177,7 +197,7 @@ impl Pump {
             _ => self.kill.cancel(),
         }
         if !out.frames.is_empty() {
-            self.session.send(session::Message::Frames(self.epoch, mem::take(&mut out.frames), credit));
+            self.outlet.frames(mem::take(&mut out.frames), credit);
         }
     }
 }

@@ -83,9 +83,9 @@ impl Supervisor {
                         .spawn(parent, |myself| Session::new(hub, seat, myself, supervisor, recovery))
                         .await?;
                 }
-                Role::Bridge => self.bridge = Some(child.spawn(parent, |_| Bridge::new(hub, seat)).await?),
+                Role::Bridge => self.bridge = Some(child.spawn(parent, |_| Bridge::new(hub)).await?),
                 _ => {
-                    let machine = child.spawn(parent, |_| Machine::new(hub, seat)).await?;
+                    let machine = child.spawn(parent, |_| Machine::new(hub)).await?;
                     let siblings = self.bridge.clone().map(|bridge| Siblings { bridge, machine });
                     self.seat.session.send(session::Message::Siblings(siblings, lost.clone()));
                 }

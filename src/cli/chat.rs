@@ -6,20 +6,21 @@ use std::{
     path::Path,
 };
 
-use steerage::{Error, Event, EventKind, MAX_QUEUED_MESSAGES, MessageId, Mode};
+use steerage::{Error, Event, EventKind, MAX_QUEUED_MESSAGES, MessageId, Mode, Status};
 
 use crate::{
-    approvals::Approvals,
-    error::{Exit, INTERRUPTED, TERMINATED, UNANSWERED},
+    error::{CliError, Exit, INTERRUPTED, TERMINATED, UNANSWERED},
     host::{Host, Target},
-    terminal::{self, BAD, BOLD, DIM, Signals},
+    requests::Requests,
+    terminal::{self, BAD, BOLD, DIM, Lines, Signals},
     view::{Text, View},
 };
 
 struct Chat {
     host: Host,
     view: View,
-    approvals: Approvals,
+    lines: Lines,
+    requests: Requests,
     is_typed: bool,
     /// The messages from here that have no outcome yet.
     open: HashSet<MessageId>,
@@ -30,26 +31,28 @@ pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
     let host = Host::start(config, target).await?;
     let mut signals = Signals::catch()?;
     let mut events = host.session.events(host.session.info().await?.map_or(0, |info| info.last_sequence));
-    let (approvals, is_typed) = (Approvals::new(&host.runtime, true), io::stdin().is_terminal());
-    let mut chat =
-        Chat { host, view: View::new(Text::Stdout), approvals, is_typed, open: HashSet::new(), code: 0 };
+    let (requests, is_typed) =
+        (Requests::of(&host.runtime, &host.session, true).await?, io::stdin().is_terminal());
+    let (view, lines) = (View::new(Text::Stdout), Lines::default());
+    let mut chat = Chat { host, view, lines, requests, is_typed, open: HashSet::new(), code: 0 };
     if is_typed {
         chat.view.line(DIM, "Typing during a turn steers it. Ctrl-C interrupts it, and Ctrl-D leaves.");
     }
+    chat.requests.ask(&mut chat.view, &mut chat.lines).await?;
     chat.offer_prompt();
 
-    let (mut lines, mut is_reading, mut _shutdown) = (terminal::lines(), true, None);
+    let (mut is_reading, mut _shutdown) = (true, None);
     while is_reading || !chat.open.is_empty() {
         tokio::select! {
             event = events.next() => match event.transpose()? {
                 Some(event) => chat.show(&event).await?,
                 None => break,
             },
-            line = lines.recv(), if is_reading && chat.open.len() < MAX_QUEUED_MESSAGES / 2 => match line {
+            line = chat.lines.next(), if is_reading && chat.open.len() < MAX_QUEUED_MESSAGES / 2 => match line {
                 Some(line) => chat.take(line).await?,
                 None => {
                     is_reading = false;
-                    chat.approvals.lose_terminal(&mut chat.view).await?;
+                    chat.requests.lose_terminal(&mut chat.view, &mut chat.lines).await?;
                 }
             },
             _ = signals.interrupt.recv() => {
@@ -65,7 +68,7 @@ pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
             }
         }
     }
-    chat.view.end_line();
+    chat.view.finish()?;
     if let Some(hint) = chat.host.hint().filter(|_| is_typed && target.session.is_none()) {
         terminal::note(DIM, &hint);
     }
@@ -74,34 +77,48 @@ pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
 }
 
 impl Chat {
-    async fn take(&mut self, line: String) -> Result<(), Error> {
-        if self.approvals.is_asking() {
-            return self.approvals.answer(&line, &mut self.view).await;
-        }
+    async fn take(&mut self, line: String) -> Result<(), CliError> {
         self.view.took_input();
-        // Lines from a pipe all come at once, and were written as separate messages.
-        let mode = if self.is_typed { Mode::Steer } else { Mode::Queue };
-        match self.host.session.send(line).mode(mode).await {
-            Ok(message) => _ = self.open.insert(message.id().clone()),
-            Err(Error::EmptyMessage) => {}
-            Err(error @ (Error::MessageTooLarge | Error::QueueFull)) => {
-                self.view.line(BAD, &error.to_string());
-                self.note_unanswered();
-            }
-            Err(error) => return Err(error),
+        if !self.requests.is_asking() || !self.requests.answer(&line, &mut self.view).await? {
+            self.send(line).await?;
         }
+        self.requests.ask(&mut self.view, &mut self.lines).await?;
         self.offer_prompt();
         Ok(())
     }
 
-    async fn show(&mut self, event: &Event) -> Result<(), Error> {
-        self.view.show(event);
-        self.approvals.observe(event, &mut self.view).await?;
-        if event.kind.settles().iter().filter(|id| self.open.remove(id)).count() > 0 {
-            if !matches!(event.kind, EventKind::TurnCompleted { .. }) {
-                self.note_unanswered();
+    async fn send(&mut self, line: String) -> Result<(), CliError> {
+        // Lines from a pipe all come at once, and were written as separate messages.
+        let mode = if self.is_typed { Mode::Steer } else { Mode::Queue };
+        match self.host.session.send(&line).mode(mode).await {
+            Ok(message) => {
+                // The echo of what was typed is scattered through the agent's text.
+                if self.is_typed && !self.open.is_empty() {
+                    self.view.line(BOLD, &format!("↳ steering: {line}"));
+                }
+                self.open.insert(message.id().clone());
+                self.host.refuse_to_wait_if_paused().await
             }
-            self.offer_prompt();
+            Err(Error::EmptyMessage) => Ok(()),
+            Err(error @ (Error::MessageTooLarge | Error::QueueFull)) => {
+                self.view.line(BAD, &error.to_string());
+                self.note_unanswered();
+                Ok(())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn show(&mut self, event: &Event) -> Result<(), CliError> {
+        self.view.show(event);
+        self.requests.observe(event, &mut self.view, &mut self.lines).await?;
+        let settled = event.kind.settles().iter().filter(|id| self.open.remove(id)).count();
+        match event.kind {
+            EventKind::Paused { .. } if !self.open.is_empty() => self.host.refuse_to_wait_if_paused().await?,
+            EventKind::StatusChanged { status: Status::Idle, .. } => self.offer_prompt(),
+            EventKind::TurnCompleted { .. } => {}
+            _ if settled > 0 => self.note_unanswered(),
+            _ => {}
         }
         Ok(())
     }
@@ -114,7 +131,7 @@ impl Chat {
     }
 
     fn offer_prompt(&mut self) {
-        if self.is_typed && self.open.is_empty() {
+        if self.is_typed && self.open.is_empty() && !self.requests.is_asking() {
             self.view.prompt(BOLD, "> ");
         }
     }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use steerage::SessionId;
+
 use crate::terminal::{BAD, plain};
 
 /// The turn failed or was cancelled.
@@ -23,11 +25,22 @@ pub(crate) enum CliError {
     Config { place: String, problem: String },
     #[error("cannot {0}: {1}")]
     Io(&'static str, io::Error),
+    #[error("session {0:?} is paused, and keeps its messages: {1}")]
+    Paused(SessionId, String),
 }
 
 impl CliError {
     pub(crate) fn io(doing: &'static str) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io(doing, error)
+    }
+
+    /// A reader that has gone away is no error.
+    pub(crate) fn unwritten(error: io::Error) -> Result<(), Self> {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Ok(())
+        } else {
+            Err(Self::Io("write to stdout", error))
+        }
     }
 
     pub(crate) fn report(&self) -> u8 {

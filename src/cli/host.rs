@@ -42,15 +42,19 @@ impl Host {
         let runtime = started.map_err(|error| config.explain(error))?;
         let id = target.session.clone().unwrap_or_else(|| format!("{:012x}", rand::random::<u64>() >> 16));
         let session = runtime.session(id)?;
-        // A send would be kept for the agent's return, and this program would wait for ever.
-        if let Some(info) = session.info().await?.filter(|info| !config.agent_names().contains(&info.agent)) {
-            return Err(Error::UnknownAgent { name: info.agent, known: config.agent_names() }.into());
-        }
         let session = match &target.agent {
             Some(agent) => session.agent(agent),
             None => session,
         };
         Ok(Self { runtime, session, temporary })
+    }
+
+    /// A paused session keeps a message for later, so there is no point in waiting for its reply.
+    pub(crate) async fn refuse_to_wait_if_paused(&self) -> Result<(), CliError> {
+        match self.session.info().await?.and_then(|info| info.pause_reason) {
+            Some(reason) => Err(CliError::Paused(self.session.id().clone(), reason)),
+            None => Ok(()),
+        }
     }
 
     /// How to go on with the conversation, if it is kept.

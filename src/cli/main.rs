@@ -1,11 +1,11 @@
 //! The `steerage` binary. It is a crate of its own, so it can use only the library's public API.
 
-mod approvals;
 mod chat;
 mod config;
 mod demo;
 mod error;
 mod host;
+mod requests;
 mod run;
 mod terminal;
 mod view;
@@ -47,7 +47,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct AgentArgs {
-    /// Claude Code's flags. Only `--resume=ID` has an effect
+    /// Claude Code's flags. Only `--resume=ID` and `--max-budget-usd=N` have an effect
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     flags: Vec<OsString>,
 }

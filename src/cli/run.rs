@@ -7,16 +7,13 @@ use std::{
 };
 
 use steerage::{EventKind, MAX_MESSAGE_BYTES, Message};
-use tokio::{
-    sync::mpsc,
-    time::{Instant, interval_at},
-};
+use tokio::time::{Instant, interval_at};
 
 use crate::{
-    approvals::Approvals,
     error::{CliError, Exit, INTERRUPTED, TERMINATED, UNANSWERED},
     host::{Host, Target},
-    terminal::{self, DIM, Signals},
+    requests::Requests,
+    terminal::{self, DIM, Lines, Signals},
     view::{Text, View},
 };
 
@@ -38,17 +35,12 @@ pub(crate) async fn run(config: Option<&Path>, args: Args) -> Exit {
     let host = Host::start(config, &args.target).await?;
     let signals = Signals::catch()?;
     let message = host.session.send(prompt).await?;
+    host.refuse_to_wait_if_paused().await?;
     // In a pipe, stdout is the reply and nothing else, so text that comes before a tool call stays out.
-    let text = match (io::stdout().is_terminal(), io::stderr().is_terminal()) {
-        _ if args.json => Text::Hidden,
-        (true, _) => Text::Stdout,
-        (false, true) => Text::Stderr,
-        (false, false) => Text::Hidden,
-    };
+    let text = if io::stdout().is_terminal() && !args.json { Text::Stdout } else { Text::Hidden };
     let mut view = View::new(text);
     let code = follow(&host, &message, &args, &mut view, signals).await;
-    view.end_line();
-    let code = code?;
+    let code = view.finish().and(code)?;
     if code == 0 && text != Text::Stdout && !args.json {
         let reply = message.reply().await?;
         print(&reply.result.map_or(reply.output, |result| result.to_string()))?;
@@ -67,9 +59,9 @@ pub(crate) async fn run(config: Option<&Path>, args: Args) -> Exit {
 /// Shows events up to the message's outcome. Work left by an earlier run comes first, and is shown too.
 async fn follow(host: &Host, message: &Message, args: &Args, view: &mut View, mut signals: Signals) -> Exit {
     let mut events = host.session.events(message.sequence() - 1);
-    let mut approvals = Approvals::new(&host.runtime, args.prompt != "-");
-    // Not read until there is a question, so that a run in the background is not stopped for reading.
-    let mut lines: Option<mpsc::Receiver<String>> = None;
+    let (mut requests, mut lines) =
+        (Requests::of(&host.runtime, &host.session, args.prompt != "-").await?, Lines::default());
+    requests.ask(view, &mut lines).await?;
     let (began, mut unanswered, mut _shutdown) = (Instant::now(), UNANSWERED, None);
     let mut spin = interval_at(began + SPIN, SPIN);
     loop {
@@ -82,17 +74,20 @@ async fn follow(host: &Host, message: &Message, args: &Args, view: &mut View, mu
                 } else {
                     view.show(&event);
                 }
-                approvals.observe(&event, view).await?;
-                if approvals.is_asking() {
-                    lines.get_or_insert_with(terminal::lines);
+                requests.observe(&event, view, &mut lines).await?;
+                if let EventKind::Paused { .. } = event.kind {
+                    host.refuse_to_wait_if_paused().await?;
                 }
                 if event.kind.settles().contains(message.id()) {
                     return Ok(if matches!(event.kind, EventKind::TurnCompleted { .. }) { 0 } else { unanswered });
                 }
             }
-            Some(line) = async { Some(lines.as_mut()?.recv().await) }, if approvals.has_terminal() => match line {
-                Some(line) => approvals.answer(&line, view).await?,
-                None => approvals.lose_terminal(view).await?,
+            line = lines.next(), if requests.is_asking() => match line {
+                Some(line) => {
+                    requests.answer(&line, view).await?;
+                    requests.ask(view, &mut lines).await?;
+                }
+                None => requests.lose_terminal(view, &mut lines).await?,
             },
             _ = signals.interrupt.recv() => {
                 if std::mem::replace(&mut unanswered, INTERRUPTED) == INTERRUPTED {
@@ -124,10 +119,5 @@ fn read_stdin() -> Result<String, CliError> {
 }
 
 fn print(line: &str) -> Result<(), CliError> {
-    match writeln!(io::stdout(), "{}", line.strip_suffix('\n').unwrap_or(line)) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(CliError::Io("write to stdout", error))
-        }
-        _ => Ok(()),
-    }
+    writeln!(io::stdout(), "{}", line.strip_suffix('\n').unwrap_or(line)).or_else(CliError::unwritten)
 }

@@ -6,6 +6,7 @@ use std::{
 };
 
 use anstyle::{AnsiColor, Style};
+use rustix::termios::{QueueSelector, tcflush};
 use steerage::MAX_MESSAGE_BYTES;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
@@ -39,9 +40,24 @@ pub(crate) fn note(style: Style, text: &str) {
     let _ = write!(anstream::stderr(), "{style}{}{style:#}", plain(text));
 }
 
-/// The lines of stdin. One over the limit of a message is cut just past it, so that sending it is refused.
-pub(crate) fn lines() -> mpsc::Receiver<String> {
-    let (sender, lines) = mpsc::channel(1);
+/// The lines of stdin. It is not read until a line is wanted, so a run in the background is not stopped.
+#[derive(Default)]
+pub(crate) struct Lines(Option<mpsc::Receiver<String>>);
+
+impl Lines {
+    pub(crate) async fn next(&mut self) -> Option<String> {
+        self.0.get_or_insert_with(read_lines).recv().await
+    }
+
+    pub(crate) fn discard_typed(&mut self) {
+        let _ = tcflush(io::stdin(), QueueSelector::IFlush);
+        while self.0.as_mut().is_some_and(|lines| lines.try_recv().is_ok()) {}
+    }
+}
+
+/// A line over the limit of a message is cut just past it, so that sending it is refused.
+fn read_lines() -> mpsc::Receiver<String> {
+    let (sender, lines) = mpsc::channel(16);
     // A thread, because a read of a terminal cannot be cancelled. It ends with the process.
     std::thread::spawn(move || {
         let mut stdin = io::stdin().lock();

@@ -9,7 +9,10 @@ use anstyle::Style;
 use serde_json::Value;
 use steerage::{Event, EventKind};
 
-use crate::terminal::{BAD, DIM, NOTICE, TOOL, note, plain};
+use crate::{
+    error::CliError,
+    terminal::{BAD, DIM, NOTICE, TOOL, note, plain},
+};
 
 const MAX_SUMMARY_CHARS: usize = 100;
 /// The members of a tool's input that say most about it.
@@ -20,7 +23,6 @@ const TELLING_MEMBERS: [&str; 6] = ["command", "file_path", "notebook_path", "pa
 pub(crate) enum Text {
     Stdout,
     /// Stdout is kept for the final reply.
-    Stderr,
     Hidden,
     /// Stdout, and the progress with it.
     Together,
@@ -31,6 +33,7 @@ pub(crate) struct View {
     /// The message being shown, and how many of its bytes have been.
     shown: (String, usize),
     cursor: Cursor,
+    failure: Option<io::Error>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,7 +46,7 @@ enum Cursor {
 
 impl View {
     pub(crate) fn new(text: Text) -> Self {
-        Self { text, shown: Default::default(), cursor: Cursor::AtLineStart }
+        Self { text, shown: Default::default(), cursor: Cursor::AtLineStart, failure: None }
     }
 
     pub(crate) fn show(&mut self, event: &Event) {
@@ -81,6 +84,15 @@ impl View {
                 self.line(NOTICE, &format!("↻ retry {attempt}: {error}"))
             }
             EventKind::AgentDiagnostic { text, .. } => self.line(DIM, &format!("! {}", summary(text))),
+            EventKind::CapacityWaiting { earliest_reset_at, .. } => {
+                self.line(
+                    NOTICE,
+                    &format!("‖ waiting out the provider's rate limit, until {earliest_reset_at}"),
+                );
+            }
+            EventKind::Paused { reason, .. } => {
+                self.line(NOTICE, &format!("‖ the session is paused: {reason}"))
+            }
             EventKind::TurnFailed { failure, .. } => self.line(BAD, &format!("✗ {failure}")),
             EventKind::TurnCancelled { reason, .. }
             | EventKind::TurnSuperseded { reason, .. }
@@ -142,13 +154,15 @@ impl View {
         }
     }
 
-    fn put(&self, text: &str) {
-        match self.text {
-            Text::Stdout | Text::Together => {
-                _ = io::stdout().write_all(plain(text).as_bytes()).and(io::stdout().flush())
-            }
-            _ => note(DIM, text),
-        }
+    fn put(&mut self, text: &str) {
+        let written = io::stdout().write_all(plain(text).as_bytes()).and_then(|()| io::stdout().flush());
+        self.failure = self.failure.take().or(written.err());
+    }
+
+    /// Whether all the agent's text got to stdout, or at least to a reader that chose to leave.
+    pub(crate) fn finish(&mut self) -> Result<(), CliError> {
+        self.end_line();
+        self.failure.take().map_or(Ok(()), CliError::unwritten)
     }
 }
 

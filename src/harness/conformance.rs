@@ -25,8 +25,13 @@ fn harnesses() -> [(&'static dyn Harness, &'static str); 1] {
 }
 
 pub(super) fn open(harness: &dyn Harness, settings: &Settings) -> (Launch, Box<dyn Codec>, Output) {
-    let opening =
-        Opening { home: Path::new("/home"), is_managed: true, resume: None, project_instructions: None };
+    let opening = Opening {
+        home: Path::new("/home"),
+        is_managed: true,
+        resume: None,
+        budget_usd: None,
+        project_instructions: None,
+    };
     let mut out = Output::default();
     let (launch, codec) = harness.open(settings, opening, &mut out);
     (launch, codec, out)

@@ -5,14 +5,14 @@ mod claude;
 #[cfg(test)]
 mod conformance;
 
+use std::path::Path;
+
 pub(crate) use self::claude::Claude;
-#[cfg(feature = "testing")]
-pub(crate) use self::claude::STEER_RETRACTION;
 use crate::protocol::{
     frame::{Command, Frame, Voice},
-    launch::{Launch, Opening},
+    launch::{Launch, Opening, Variables},
     ndjson::Line,
-    settings::Settings,
+    settings::{Checked, Settings},
 };
 
 /// All that is particular to one CLI.
@@ -23,10 +23,19 @@ pub(crate) trait Harness: Send + Sync {
     /// The variables that can hold its credential.
     fn credentials(&self) -> &'static [&'static str];
 
+    /// The variable and value for a key that the user's login has stored where the agent will not look.
+    fn stored_key(
+        &self,
+        _env: &Variables,
+        _read: &dyn Fn(&Path) -> Option<Vec<u8>>,
+    ) -> Option<(&'static str, String)> {
+        None
+    }
+
     fn mcp_dialect(&self) -> McpDialect;
 
-    /// Refuses a setting that the CLI would ignore. The error is the setting's key and the problem.
-    fn check(&self, settings: &Settings) -> Result<(), (&'static str, String)>;
+    /// Refuses a setting that the CLI would ignore.
+    fn check(&self, settings: &Settings) -> Checked;
 
     /// How to start a process, and the codec for it. What to write to it first goes in `out`.
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>);

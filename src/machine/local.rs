@@ -40,7 +40,7 @@ impl Spawner for Local {
             env,
             piped,
             cwd: workspace.root().into(),
-            lock: workspace.lock().into(),
+            lock: workspace.place.lock().into(),
             term_grace: kill_grace.min(MAX_TERM_GRACE),
         };
         spawn(orders).boxed()

@@ -2,6 +2,7 @@
 
 mod keeper;
 mod local;
+mod place;
 mod workspace;
 
 use std::{io, time::Duration};
@@ -11,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 pub(crate) use self::{
     local::Local,
+    place::Place,
     workspace::{Workspace, WorkspaceKind, resolve},
 };
 use crate::protocol::launch::Launch;

@@ -1,15 +1,14 @@
-//! A session's directories, and what a path that the agent names really leads to. All of it blocks.
+//! A session's working directory, and what a path that the agent names really leads to. All of it blocks.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, Read},
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
+use super::place::{Place, create_private};
 use crate::protocol::{
-    SessionId,
     frame::Permission,
     policy::{EDIT, Reach},
 };
@@ -30,26 +29,19 @@ pub(crate) enum WorkspaceKind {
 }
 
 pub(crate) struct Workspace {
-    session_dir: PathBuf,
+    pub place: Place,
     root: PathBuf,
     protected: Arc<[PathBuf]>,
 }
 
 impl Workspace {
-    /// Touches no disk. `data_dir` and a directory in `kind` must be canonical.
-    pub(crate) fn new(
-        data_dir: &Path,
-        session: &SessionId,
-        kind: &WorkspaceKind,
-        protected: Arc<[PathBuf]>,
-    ) -> Self {
-        let session_dir =
-            data_dir.join("sessions").join(&blake3::hash(session.as_str().as_bytes()).to_hex()[..32]);
+    /// Touches no disk. The place, and a directory in `kind`, must be canonical.
+    pub(crate) fn new(place: Place, kind: &WorkspaceKind, protected: Arc<[PathBuf]>) -> Self {
         let root = match kind {
-            WorkspaceKind::Managed => session_dir.join("user"),
+            WorkspaceKind::Managed => place.dir().join("user"),
             WorkspaceKind::Dir(dir) => dir.clone(),
         };
-        Self { session_dir, root, protected }
+        Self { place, root, protected }
     }
 
     /// The agent's working directory.
@@ -57,24 +49,14 @@ impl Workspace {
         &self.root
     }
 
-    /// For the agent's transcript and settings.
-    pub(crate) fn home(&self) -> PathBuf {
-        self.session_dir.join("home")
-    }
-
-    pub(crate) fn lock(&self) -> PathBuf {
-        self.session_dir.join("lock")
-    }
-
     /// The directory above a managed workspace, where a search for a repository must stop.
     pub(crate) fn ceiling(&self) -> Option<&Path> {
-        self.root.starts_with(&self.session_dir).then_some(&self.session_dir)
+        Some(self.place.dir()).filter(|dir| self.root.starts_with(dir))
     }
 
     pub(crate) fn create(&self) -> io::Result<()> {
-        let mut builder = DirBuilder::new();
-        builder.recursive(true).mode(0o700).create(self.home())?;
-        if self.ceiling().is_some() { builder.create(&self.root) } else { fs::read_dir(&self.root).map(drop) }
+        create_private(&self.place.home())?;
+        if self.ceiling().is_some() { create_private(&self.root) } else { fs::read_dir(&self.root).map(drop) }
     }
 
     /// A link that leads out of the workspace is not followed, or a checkout could name any file.
@@ -154,7 +136,7 @@ mod tests {
         fs::create_dir(&root).unwrap();
         fs::write(base.join("outside"), "secret").unwrap();
         let (kind, protected) = (WorkspaceKind::Dir(root.clone()), [root.join("agent.md")].into());
-        (dir, Workspace::new(&base.join("data"), &"s".parse().unwrap(), &kind, protected))
+        (dir, Workspace::new(Place::new(&base.join("data"), "s"), &kind, protected))
     }
 
     #[test]

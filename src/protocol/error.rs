@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{
-    ApprovalId, ApprovalOutcome, Failure, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, SessionId,
+    Failure, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, RequestId, RequestOutcome, SessionId,
 };
 
 /// A result whose error is usually [`Error`].
@@ -61,12 +61,18 @@ pub enum Error {
         /// The agent that the call named.
         asked: String,
     },
-    /// No approval has this id.
-    #[error("there is no approval {0:?}; list the pending ones to find its id")]
-    UnknownApproval(ApprovalId),
-    /// The approval is no longer pending. The first answer wins.
-    #[error("approval {0:?} is no longer pending: it was {1}")]
-    ApprovalSettled(ApprovalId, ApprovalOutcome),
+    /// No approval or question has this id.
+    #[error("there is no approval or question {0:?}; list the pending ones to find its id")]
+    UnknownRequest(RequestId),
+    /// The approval or question is no longer pending. The first answer wins.
+    #[error("request {0:?} is no longer pending: it was {1}")]
+    RequestSettled(RequestId, RequestOutcome),
+    /// The answer is of the wrong kind for its request, or has the wrong number of parts.
+    #[error("request {0:?} needs {1}")]
+    InvalidAnswer(RequestId, String),
+    /// The message's session has been erased.
+    #[error("the message has been erased along with its session")]
+    Erased,
     /// The message's turn failed.
     #[error("the turn failed: {0}")]
     Failed(Failure),
@@ -118,8 +124,10 @@ impl Error {
             Self::UnknownAgent { .. } => "unknown_agent",
             Self::AgentRequired { .. } => "agent_required",
             Self::AgentMismatch { .. } => "agent_mismatch",
-            Self::UnknownApproval(_) => "unknown_approval",
-            Self::ApprovalSettled(..) => "approval_settled",
+            Self::UnknownRequest(_) => "unknown_request",
+            Self::RequestSettled(..) => "request_settled",
+            Self::InvalidAnswer(..) => "invalid_answer",
+            Self::Erased => "erased",
             Self::Failed(_) => "turn_failed",
             Self::Cancelled(_) => "cancelled",
             Self::Config { .. } => "invalid_config",

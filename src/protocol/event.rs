@@ -7,8 +7,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Approval, ApprovalId, ApprovalOutcome, CallId, Content, Failure, MessageId, Mode, SessionId, Timestamp,
-    TurnId,
+    Approval, CallId, Content, Failure, MessageId, Mode, Question, RequestId, RequestOutcome, SessionId,
+    Timestamp, TurnId,
 };
 
 /// One fact from a session's log, or one live delta.
@@ -110,6 +110,8 @@ pub enum EventKind {
         /// Why.
         #[serde(flatten)]
         failure: Failure,
+        /// What the turn cost, as far as the agent said.
+        cost_usd: Option<f64>,
     },
     /// A turn was stopped.
     #[serde(rename = "turn.cancelled")]
@@ -119,6 +121,8 @@ pub enum EventKind {
         message_ids: Vec<MessageId>,
         /// `interrupted` or `cancelled`.
         reason: String,
+        /// What the turn cost, as far as the agent said.
+        cost_usd: Option<f64>,
     },
     /// A message in [`Mode::Interrupt`] replaced a turn.
     #[serde(rename = "turn.superseded")]
@@ -128,6 +132,8 @@ pub enum EventKind {
         message_ids: Vec<MessageId>,
         /// `superseded`.
         reason: String,
+        /// What the turn cost, as far as the agent said.
+        cost_usd: Option<f64>,
     },
     /// More of an agent's message. Live only.
     #[serde(rename = "agent.message.delta")]
@@ -207,18 +213,72 @@ pub enum EventKind {
         /// The new requests.
         approvals: Vec<Approval>,
     },
-    /// An approval is no longer pending.
-    #[serde(rename = "approval.settled")]
+    /// The agent asks a person something.
+    #[serde(rename = "session.humanInput.requested")]
     #[non_exhaustive]
-    ApprovalSettled {
-        /// The approval.
-        approval_id: ApprovalId,
+    QuestionAsked {
+        /// The question.
+        request: Question,
+    },
+    /// An approval or a question is no longer pending.
+    #[serde(rename = "request.settled")]
+    #[non_exhaustive]
+    RequestSettled {
+        /// The approval or question.
+        request_id: RequestId,
         /// How it ended.
-        outcome: ApprovalOutcome,
+        outcome: RequestOutcome,
         /// Who decided, if they said.
         by: Option<String>,
         /// Why, if they said.
         reason: Option<String>,
+        /// The answers to a question.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        answers: Vec<String>,
+    },
+    /// The provider's rate limit names a time, and the turn parks until then.
+    #[serde(rename = "turn.capacity_waiting")]
+    #[non_exhaustive]
+    CapacityWaiting {
+        /// `provider_capacity`.
+        recovery: String,
+        /// True: the turn goes on by itself.
+        retryable: bool,
+        /// When it does.
+        earliest_reset_at: Timestamp,
+    },
+    /// The session keeps its work but runs none.
+    #[serde(rename = "session.control.paused")]
+    #[non_exhaustive]
+    Paused {
+        /// `host` if a caller asked for it, else `runtime`.
+        actor: String,
+        /// Why, and what would end it.
+        reason: String,
+    },
+    /// A pause has ended.
+    #[serde(rename = "session.control.resumed")]
+    #[non_exhaustive]
+    Resumed {
+        /// The `actor` of the pause.
+        actor: String,
+    },
+    /// The session's overrides, labels or budget changed.
+    #[serde(rename = "session.configured")]
+    #[non_exhaustive]
+    Configured {
+        /// The names of the settings. Their values are not logged.
+        changed: Vec<String>,
+    },
+    /// A background task has ended.
+    #[serde(rename = "session.command.finished")]
+    #[non_exhaustive]
+    CommandFinished {
+        /// The agent's id for it.
+        command_id: String,
+        /// Whether it was ended along with the agent's process.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        lost: bool,
     },
     /// The session's status changed.
     #[serde(rename = "session.status.changed")]
@@ -227,7 +287,7 @@ pub enum EventKind {
         /// The new status.
         status: Status,
     },
-    /// The agent's own transcript is gone, so it is given the conversation from the log.
+    /// The agent's own transcript is gone or was discarded, so it is given the conversation from the log.
     #[serde(rename = "session.reseeded")]
     #[non_exhaustive]
     SessionReseeded {
@@ -265,6 +325,10 @@ impl EventKind {
         }
     }
 
+    pub(crate) fn capacity_waiting(earliest_reset_at: Timestamp) -> Self {
+        Self::CapacityWaiting { recovery: "provider_capacity".into(), retryable: true, earliest_reset_at }
+    }
+
     /// The body of an accepted message.
     pub(crate) fn content(&self) -> Option<&Content> {
         if let Self::MessageAccepted { content, .. } = self { Some(content) } else { None }
@@ -284,7 +348,7 @@ impl EventKind {
                 }
         }
         match self {
-            Self::MessageAccepted { content: Content { text, images, metadata }, .. } => {
+            Self::MessageAccepted { content: Content { text, images, metadata, .. }, .. } => {
                 text.len() + json(metadata) + images.iter().map(|image| image.data.len()).sum::<usize>()
             }
             Self::TurnCompleted { output, result, .. } => output.len() + result.as_ref().map_or(0, json),
@@ -312,9 +376,11 @@ pub enum Status {
     Queued,
     /// A turn is at work.
     Running,
-    /// A tool call waits for approval.
+    /// It waits for an approval or an answer.
     RequiresAction,
-    /// It has work, and keeps it, but runs nothing: its agent is not in the configuration.
+    /// It waits for the provider's rate limit to pass.
+    Waiting,
+    /// It keeps its work but runs none: it was paused, its budget is spent, or its agent is gone.
     Paused,
 }
 

@@ -53,6 +53,8 @@ pub enum FailureCode {
     Provider,
     /// The agent reached `max_turns`.
     MaxTurns,
+    /// The session's `budget_usd` ran out before the answer was finished.
+    BudgetExhausted,
     /// The agent gave no result that fits `output_schema`.
     InvalidOutput,
     /// The workspace could not be prepared.

@@ -1,12 +1,12 @@
 //! What a session and an agent say to each other, in no vendor's words.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{CallId, EventKind, Failure, Image, Usage, policy::is_host_tool_name};
+use super::{CallId, EventKind, Failure, Image, Timestamp, Usage, policy::is_host_tool_name};
 
 /// Names one write of a prompt. It is never used twice, even for the same message.
 pub(crate) type WireId = Uuid;
@@ -19,6 +19,8 @@ pub(crate) enum Command {
     Prompt { wire: WireId, parts: Vec<Part> },
     /// Stops the open run and drops every prompt that is not yet taken.
     Interrupt,
+    /// Ends the open run once its current calls are answered, with no further request to the model.
+    Yield,
     /// Answers a [`Permission`].
     Permit { call_id: CallId, verdict: Verdict },
     /// A JSON-RPC message from the host's tool server.
@@ -32,7 +34,20 @@ pub(crate) enum Part {
 }
 
 /// Whether a call may run; if not, what the model is told.
-pub(crate) type Verdict = Result<(), String>;
+pub(crate) type Verdict = Result<Grant, String>;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Grant {
+    /// For a question, the answer to each part.
+    pub answers: Vec<String>,
+}
+
+/// When a rate limit ends.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Reset {
+    At(Timestamp),
+    In(Duration),
+}
 
 /// From the agent to the host.
 ///
@@ -47,6 +62,8 @@ pub(crate) enum Frame {
     ResumeFailed(String),
     /// The agent cannot do any turn properly, and must be stopped.
     Fatal(Failure),
+    /// The process must not be given another turn, though its transcript may be resumed.
+    Spoiled,
     /// The prompt is part of the open run, or opens one.
     Taken(WireId),
     /// The prompt did not run and never will.
@@ -80,9 +97,28 @@ pub(crate) enum Frame {
         attempt: u32,
         error: String,
     },
+    /// The provider takes no request before this. The open run may or may not end by itself.
+    RateLimited(Reset),
+    /// The ids of all background tasks that are running.
+    Tasks(Vec<String>),
     Diagnostic(String),
     /// The open run ended.
     Finished(Run),
+}
+
+impl Frame {
+    /// Whether the agent must have put all that it had taken to the model.
+    pub(crate) fn shows_a_request_to_the_model(&self) -> bool {
+        matches!(
+            self,
+            Self::Delta { .. }
+                | Self::Said { .. }
+                | Self::Progress
+                | Self::CallStarted(_)
+                | Self::Retry { .. }
+                | Self::RateLimited(_)
+        )
+    }
 }
 
 /// Whether text is meant for the user or is the model's reasoning.
@@ -141,6 +177,10 @@ pub(crate) struct CallResult {
 impl CallResult {
     pub(crate) fn error(content: impl Into<String>) -> Self {
         Self { content: content.into(), is_error: true, outcome_unknown: false }
+    }
+
+    pub(crate) fn success(content: String) -> Self {
+        Self { content, is_error: false, outcome_unknown: false }
     }
 
     pub(crate) fn cut_off() -> Self {

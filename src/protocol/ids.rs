@@ -74,9 +74,9 @@ id!(
     "turn"
 );
 id!(
-    /// The id of a request for approval, unique across sessions.
-    ApprovalId,
-    "approval"
+    /// The id of an approval or a question, unique across sessions.
+    RequestId,
+    "request"
 );
 id!(
     /// The id of one tool call.

@@ -29,6 +29,8 @@ pub(crate) struct Opening<'a> {
     pub is_managed: bool,
     /// The native session to resume.
     pub resume: Option<&'a str>,
+    /// What the process may spend, in dollars.
+    pub budget_usd: Option<f64>,
     /// The text of the workspace's `CLAUDE.md` or `AGENTS.md`.
     pub project_instructions: Option<&'a str>,
 }

@@ -36,7 +36,7 @@ pub enum Mode {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Content {
-    /// What the model reads. It is never run as a command or expanded.
+    /// What the model reads. It is never run as a command or expanded. Here, known secrets are masked.
     pub text: String,
     /// What the model sees.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -44,9 +44,26 @@ pub struct Content {
     /// The caller's own data. It reaches tools and comes back with the outcome; the model never gets it.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub metadata: Value,
+    /// The text as it was sent, if `text` differs.
+    #[serde(skip)]
+    pub(crate) unmasked: Option<Unmasked>,
+}
+
+/// Text that holds a secret, and that only the model may be given.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Unmasked(pub String);
+
+impl fmt::Debug for Unmasked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Unmasked")
+    }
 }
 
 impl Content {
+    pub(crate) fn text_as_sent(&self) -> &str {
+        self.unmasked.as_ref().map_or(&self.text, |unmasked| &unmasked.0)
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if self.text.trim().is_empty() && self.images.is_empty() {
             return Err(Error::EmptyMessage);
@@ -175,7 +192,7 @@ mod tests {
     use super::*;
 
     fn check(text: &str, images: Vec<Image>, metadata: Value) -> Result<(), &'static str> {
-        Content { text: text.into(), images, metadata }.check().map_err(|error| error.code())
+        Content { text: text.into(), images, metadata, unmasked: None }.check().map_err(|error| error.code())
     }
 
     #[test]

@@ -2,7 +2,6 @@
 //!
 //! Imports nothing else from this crate.
 
-mod approval;
 mod depth;
 mod error;
 mod event;
@@ -10,6 +9,9 @@ mod failure;
 mod ids;
 mod info;
 mod message;
+mod overrides;
+mod request;
+mod secrets;
 mod time;
 
 pub(crate) mod frame;
@@ -21,15 +23,19 @@ pub(crate) mod redact;
 pub(crate) mod settings;
 pub(crate) mod text;
 
-pub use approval::{Approval, ApprovalOutcome, Decision};
 pub(crate) use depth::storable;
 pub use error::{Error, Result, StoreError};
 pub use event::{Event, EventKind, Status, Usage};
 pub use failure::{Failure, FailureCode};
-pub use ids::{ApprovalId, CallId, MessageId, SessionId, TurnId};
+pub use ids::{CallId, MessageId, RequestId, SessionId, TurnId};
 pub use info::SessionInfo;
+pub(crate) use message::Unmasked;
 pub use message::{
     Content, Image, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageState, Mode, Outcome, Reply,
 };
+pub(crate) use overrides::check_labels;
+pub use overrides::{Labels, Overrides};
+pub use request::{Approval, Choice, Decision, Inquiry, Question, RequestOutcome};
+pub(crate) use secrets::secrets;
 pub use settings::McpServer;
 pub use time::{Deadline, DeadlineKind, Timestamp};

@@ -6,7 +6,9 @@ pub(crate) const SHELL: &str = "shell";
 pub(crate) const READ: &str = "read";
 pub(crate) const EDIT: &str = "edit";
 pub(crate) const WEB: &str = "web";
-pub(crate) const BUILTIN_TOOLS: [&str; 4] = [SHELL, READ, EDIT, WEB];
+/// The agent asks a person something. Only `deny` can name it, since it always asks.
+pub(crate) const QUESTION: &str = "question";
+pub(crate) const BUILTIN_TOOLS: [&str; 5] = [SHELL, READ, EDIT, WEB, QUESTION];
 
 /// Whether `name` is neither a built-in tool's nor that of a tool of another MCP server.
 pub(crate) fn is_host_tool_name(name: &str) -> bool {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, ApprovalId, ApprovalOutcome, Event, MessageId, MessageState, SessionInfo, Timestamp, TurnId,
-    frame::Voice,
+    Approval, Event, MessageId, MessageState, Overrides, RequestId, RequestOutcome, SessionInfo, Timestamp,
+    TurnId, frame::Voice,
 };
 
 /// Counts a session's commits, from 1.
@@ -21,11 +21,14 @@ pub(crate) struct Commit {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Facts {
+    /// All that was stored of the session goes first.
+    pub erases: bool,
+    pub overrides: Option<Arc<Overrides>>,
     pub events: Vec<Arc<Event>>,
     /// New rows, or new versions of rows.
     pub messages: Vec<MessageRecord>,
-    pub approvals_opened: Vec<Approval>,
-    pub approvals_settled: Vec<(ApprovalId, ApprovalOutcome)>,
+    pub requests_opened: Vec<Approval>,
+    pub requests_settled: Vec<(RequestId, RequestOutcome)>,
 }
 
 impl Facts {
@@ -43,6 +46,8 @@ impl Facts {
 pub(crate) struct SessionRecord {
     pub info: SessionInfo,
     pub revision: Revision,
+    /// The events up to this sequence have been erased. While nothing follows them, the agent is empty.
+    pub erased_through: u64,
     /// From when the session has something to do. This is how work survives a crash.
     pub wake_at: Option<Timestamp>,
     /// The state machine's own saved form, which the store does not read.
@@ -64,16 +69,17 @@ pub(crate) struct MessageRecord {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) struct ApprovalRecord {
+pub(crate) struct RequestRecord {
     pub approval: Approval,
     /// `None` while it is pending.
-    pub outcome: Option<ApprovalOutcome>,
+    pub outcome: Option<RequestOutcome>,
 }
 
 /// All that is needed to wake a session.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct StoredSession {
     pub record: SessionRecord,
+    pub overrides: Overrides,
     /// In order of rank.
     pub queue: Vec<MessageRecord>,
 }

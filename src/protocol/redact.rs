@@ -3,11 +3,11 @@
 use memchr::memmem::Finder;
 use serde_json::Value;
 
-use super::{Content, EventKind};
+use super::{Content, EventKind, Unmasked};
 
 const MASK: &str = "[redacted]";
-/// A shorter value would be found in ordinary text.
 const MIN_SECRET_BYTES: usize = 8;
+const MAX_WORD_BYTES: usize = 15;
 
 #[derive(Default)]
 pub(crate) struct Redactor {
@@ -17,8 +17,7 @@ pub(crate) struct Redactor {
 
 impl Redactor {
     pub(crate) fn new(secrets: impl IntoIterator<Item = String>) -> Self {
-        let mut secrets: Vec<_> =
-            secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET_BYTES).collect();
+        let mut secrets: Vec<_> = secrets.into_iter().filter(|secret| is_distinctive(secret)).collect();
         secrets.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         secrets.dedup();
         Self {
@@ -27,6 +26,11 @@ impl Redactor {
                 .map(|secret| (secret.clone(), Finder::new(&secret).into_owned()))
                 .collect(),
         }
+    }
+
+    /// One that also knows these.
+    pub(crate) fn with(&self, more: Vec<String>) -> Self {
+        Self::new(self.secrets.iter().map(|(secret, _)| secret.clone()).chain(more))
     }
 
     pub(crate) fn text(&self, text: &mut String) {
@@ -64,9 +68,12 @@ impl Redactor {
         }
     }
 
-    pub(crate) fn content(&self, content: &mut Content) {
-        self.text(&mut content.text);
-        self.json(&mut content.metadata);
+    /// Metadata is the caller's own, and is left alone.
+    fn content(&self, content: &mut Content) {
+        if self.secrets.iter().any(|(_, finder)| finder.find(content.text.as_bytes()).is_some()) {
+            content.unmasked = Some(Unmasked(content.text.clone()));
+            self.text(&mut content.text);
+        }
     }
 
     pub(crate) fn event(&self, event: &mut EventKind) {
@@ -84,8 +91,8 @@ impl Redactor {
             EventKind::ApprovalRequested { approvals } => {
                 approvals.iter_mut().for_each(|approval| self.json(&mut approval.input));
             }
-            EventKind::ApprovalSettled { by, reason, .. } => {
-                by.iter_mut().chain(reason).for_each(|text| self.text(text));
+            EventKind::RequestSettled { by, reason, answers, .. } => {
+                by.iter_mut().chain(reason).chain(answers).for_each(|text| self.text(text));
             }
             EventKind::AgentMessageDelta { delta: text, .. }
             | EventKind::AgentThoughtDelta { delta: text, .. }
@@ -96,7 +103,14 @@ impl Redactor {
             | EventKind::SessionReseeded { reason: text }
             | EventKind::AgentRetry { error: text, .. }
             | EventKind::AgentDiagnostic { text } => self.text(text),
-            EventKind::MessageCancelled { .. }
+            // A question is made from input that is redacted already.
+            EventKind::QuestionAsked { .. }
+            | EventKind::CapacityWaiting { .. }
+            | EventKind::Paused { .. }
+            | EventKind::Resumed { .. }
+            | EventKind::Configured { .. }
+            | EventKind::CommandFinished { .. }
+            | EventKind::MessageCancelled { .. }
             | EventKind::TurnStarted { .. }
             | EventKind::TurnSteered { .. }
             | EventKind::TurnCancelled { .. }
@@ -106,6 +120,12 @@ impl Redactor {
     }
 }
 
+/// A short value, or a word such as `postgres`, would be found in ordinary text and spoil it.
+fn is_distinctive(secret: &str) -> bool {
+    let is_word = secret.len() <= MAX_WORD_BYTES && secret.bytes().all(|byte| byte.is_ascii_alphabetic());
+    secret.len() >= MIN_SECRET_BYTES && !is_word
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -113,12 +133,12 @@ mod tests {
     use super::*;
 
     fn redactor() -> Redactor {
-        Redactor::new(["sk-canary-123".into(), "short".into()])
+        Redactor::new(["sk-canary-123".into(), "sh0rt".into(), "postgres".into()])
     }
 
     #[test]
     fn a_secret_is_masked_wherever_the_stream_is_cut() {
-        let (redactor, whole) = (redactor(), "a sk-sk-canary-123, é short sk-canary-123.");
+        let (redactor, whole) = (redactor(), "a sk-sk-canary-123, é sh0rt postgres sk-canary-123.");
         for size in 1..whole.len() {
             let (mut shown, mut held) = (String::new(), String::new());
             for piece in whole.chars().collect::<Vec<_>>().chunks(size) {
@@ -126,7 +146,7 @@ mod tests {
                 held = redactor.unfinished(&mut text);
                 shown += &text;
             }
-            assert_eq!(shown + &held, "a sk-[redacted], é short [redacted].", "pieces of {size}");
+            assert_eq!(shown + &held, "a sk-[redacted], é sh0rt postgres [redacted].", "pieces of {size}");
         }
     }
 

@@ -10,6 +10,9 @@ use super::{launch::Variables, policy::Policy};
 /// The name under which agents know the host's own tool server.
 pub(crate) const HOST_SERVER: &str = "host";
 
+/// The error is a setting's key, and what is wrong with it.
+pub(crate) type Checked<T = ()> = Result<T, (&'static str, String)>;
+
 /// It has no `Debug`, because `env` holds credentials.
 #[derive(Clone)]
 pub(crate) struct Settings {
@@ -22,6 +25,7 @@ pub(crate) struct Settings {
     pub project_instructions: bool,
     pub output_schema: Option<Value>,
     pub builtin_tools: bool,
+    pub background_tasks: bool,
     pub has_host_tools: bool,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub policy: Policy,
@@ -40,11 +44,28 @@ impl Settings {
             project_instructions: true,
             output_schema: None,
             builtin_tools: true,
+            background_tasks: false,
             has_host_tools: false,
             mcp_servers: BTreeMap::new(),
             policy: Policy::default(),
             env: Variables::new(),
             limits: Limits::default(),
+        }
+    }
+
+    /// Checks what a session can override too.
+    pub(crate) fn check(&self) -> Checked {
+        if self.model.as_ref().is_some_and(|model| model.is_empty() || model.contains('\0')) {
+            return Err(("model", "is empty or holds a NUL; name a model or leave it out".into()));
+        }
+        let is_bad = |name: &str, value: &OsString| {
+            name.is_empty() || name.contains(['=', '\0']) || value.as_encoded_bytes().contains(&0)
+        };
+        match self.env.iter().find(|(name, value)| is_bad(name, value)) {
+            Some((name, _)) => {
+                Err(("env", format!("{name:?} cannot be set; a name holds no `=`, and no part a NUL")))
+            }
+            None => Ok(()),
         }
     }
 }
@@ -57,7 +78,9 @@ pub(crate) struct Limits {
     pub kill_grace: Duration,
     pub idle_timeout: Duration,
     pub tool_timeout: Duration,
+    pub approval_hold: Duration,
     pub approval_timeout: Duration,
+    pub budget_usd: Option<f64>,
     pub max_tool_calls: u32,
 }
 
@@ -70,7 +93,9 @@ impl Default for Limits {
             kill_grace: Duration::from_secs(2),
             idle_timeout: Duration::from_mins(5),
             tool_timeout: Duration::from_mins(5),
+            approval_hold: Duration::from_secs(90),
             approval_timeout: Duration::from_hours(24),
+            budget_usd: None,
             max_tool_calls: 256,
         }
     }
@@ -86,6 +111,8 @@ pub struct McpServer {
     pub(crate) transport: McpTransport,
     /// Environment variables for a command; headers for a URL.
     pub(crate) values: BTreeMap<String, String>,
+    /// Where a command starts. It is set when the runtime does.
+    pub(crate) dir: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -95,18 +122,23 @@ pub(crate) enum McpTransport {
 }
 
 impl McpServer {
-    /// A server that speaks on the stdio of this program and its arguments.
+    /// A server that speaks on the stdio of this program and its arguments. It starts in the host's
+    /// directory, or that of [`Agent::relative_to`](crate::Agent::relative_to), and not in the workspace.
     pub fn stdio(
         command: impl IntoIterator<Item = impl Into<String>>,
         env: impl IntoIterator<Item = (String, String)>,
     ) -> Self {
         let transport = McpTransport::Stdio(command.into_iter().map(Into::into).collect());
-        Self { transport, values: env.into_iter().collect() }
+        Self { transport, values: env.into_iter().collect(), dir: String::new() }
     }
 
     /// A server that speaks streamable HTTP.
     pub fn http(url: impl Into<String>, headers: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self { transport: McpTransport::Http(url.into()), values: headers.into_iter().collect() }
+        Self {
+            transport: McpTransport::Http(url.into()),
+            values: headers.into_iter().collect(),
+            dir: String::new(),
+        }
     }
 }
 
@@ -139,6 +171,15 @@ impl TryFrom<McpServerTable> for McpServer {
             }
             _ => Err("give a server either `command` and maybe `env`, or `url` and maybe `headers`"),
         }
+    }
+}
+
+pub(crate) fn check_budget(budget_usd: Option<f64>) -> Checked {
+    match budget_usd {
+        Some(dollars) if !dollars.is_finite() || dollars < 0.0 => {
+            Err(("budget_usd", format!("{dollars} is no amount of dollars; use 0 or more")))
+        }
+        _ => Ok(()),
     }
 }
 

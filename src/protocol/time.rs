@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    ops::Add,
+    ops::{Add, Sub},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -15,6 +15,9 @@ pub struct Timestamp(i64);
 impl Timestamp {
     /// The end of the year 9999, the last time that RFC 3339 can write.
     const LAST_MILLI: i64 = 253_402_300_799_999;
+
+    /// As the time to wake a session: not by any clock, but whenever a runtime starts.
+    pub(crate) const AT_NEXT_START: Self = Self(Self::LAST_MILLI);
 
     /// The current time.
     pub fn now() -> Self {
@@ -41,6 +44,14 @@ impl Add<Duration> for Timestamp {
 
     fn add(self, span: Duration) -> Self {
         Self::from_unix_millis(self.0.saturating_add(span.as_millis().try_into().unwrap_or(i64::MAX)))
+    }
+}
+
+impl Sub<Duration> for Timestamp {
+    type Output = Self;
+
+    fn sub(self, span: Duration) -> Self {
+        Self::from_unix_millis(self.0.saturating_sub(span.as_millis().try_into().unwrap_or(i64::MAX)))
     }
 }
 
@@ -103,7 +114,9 @@ pub enum DeadlineKind {
     Stall,
     /// The turn must end: `turn_timeout`.
     Turn,
-    /// An approval must be answered: `approval_timeout`.
+    /// A call has waited long enough for a person, and the turn parks: `approval_hold`.
+    Hold,
+    /// An approval or a question must be answered: `approval_timeout`.
     Approval,
     /// The agent must stop as it was told to: `kill_grace`.
     Stop,

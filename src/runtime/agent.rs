@@ -15,7 +15,7 @@ use crate::{
 ///
 /// # Policy
 /// Rules name tools: a host tool, `mcp__SERVER`, `mcp__SERVER__TOOL`, or one of the built-in `shell`,
-/// `read`, `edit` and `web`. [`deny`](Self::deny) beats [`require_approval`](Self::require_approval), which
+/// `read`, `edit` and `web`; `deny` also takes `question`. [`deny`](Self::deny) beats [`require_approval`](Self::require_approval), which
 /// beats [`allow`](Self::allow). With no rule, host tools, file access inside the workspace and shell
 /// commands that the CLI rates read-only run, and all else asks.
 ///
@@ -42,6 +42,8 @@ pub struct Agent {
     pub(super) pass_env: Vec<String>,
     pub(super) workspace: WorkspaceKind,
     pub(super) protected: Vec<PathBuf>,
+    pub(super) base_dir: PathBuf,
+    pub(super) spares: usize,
 }
 
 impl Agent {
@@ -58,6 +60,8 @@ impl Agent {
             pass_env: Vec::new(),
             workspace: WorkspaceKind::Managed,
             protected: Vec::new(),
+            base_dir: ".".into(),
+            spares: 0,
         }
     }
 
@@ -109,7 +113,7 @@ impl Agent {
         self
     }
 
-    /// Whether the agent has `shell`, `read`, `edit` and `web`, as it does by default.
+    /// Whether the agent has `shell`, `read`, `edit`, `web` and `question`, as it does by default.
     pub fn builtin_tools(mut self, are_offered: bool) -> Self {
         self.settings.builtin_tools = are_offered;
         self
@@ -165,6 +169,32 @@ impl Agent {
         self
     }
 
+    /// Where relative paths start, in the workspace, in protected files and in the commands of the agent and
+    /// its MCP servers. By default it is the current directory.
+    pub fn relative_to(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.base_dir = dir.into();
+        self
+    }
+
+    /// Whether the agent may leave commands running, and start a turn by itself when one ends. By default not.
+    pub fn background_tasks(mut self, are_allowed: bool) -> Self {
+        self.settings.background_tasks = are_allowed;
+        self
+    }
+
+    /// How many processes to keep ready for new sessions, beyond `max_active`. The default is none.
+    pub fn spares(mut self, processes: usize) -> Self {
+        self.spares = processes;
+        self
+    }
+
+    /// Caps what each session may cost in all. At the cap it pauses, with its queue kept. The CLI checks after
+    /// each request to the model, so the cost can pass the cap by that of one request.
+    pub fn budget_usd(mut self, dollars: f64) -> Self {
+        self.settings.limits.budget_usd = Some(dollars);
+        self
+    }
+
     /// How long the CLI may take to be ready before the turn fails as `start_failed`. The default is 45 s.
     pub fn start_timeout(mut self, timeout: Duration) -> Self {
         self.settings.limits.start_timeout = timeout;
@@ -203,7 +233,14 @@ impl Agent {
         self
     }
 
-    /// How long a call waits for approval before it is denied. The default is 24 hours.
+    /// How long a turn that waits for a person keeps its process before it parks. The default is 90 seconds,
+    /// or one while another session needs the slot.
+    pub fn approval_hold(mut self, hold: Duration) -> Self {
+        self.settings.limits.approval_hold = hold;
+        self
+    }
+
+    /// How long a call waits for a person before it is denied. The default is 24 hours.
     pub fn approval_timeout(mut self, timeout: Duration) -> Self {
         self.settings.limits.approval_timeout = timeout;
         self

@@ -11,8 +11,8 @@ use std::{
 use super::{Agent, Runtime, check, environment};
 use crate::{
     actors::{Hub, HubSettings, Watchdog},
-    machine::resolve,
-    protocol::{Error, Result, launch::Variables, redact::Redactor},
+    machine::{Place, resolve},
+    protocol::{Error, Result, launch::Variables, redact::Redactor, secrets},
     store::Sqlite,
 };
 
@@ -32,6 +32,7 @@ impl Builder {
             max_active: 16,
             drain_timeout: Duration::from_secs(25),
             handler_timeout: Duration::from_secs(10),
+            retention: None,
             wake_all: true,
         };
         Self { settings, agents: Vec::new(), host_environment: None }
@@ -69,8 +70,14 @@ impl Builder {
         self
     }
 
+    /// Erases each session once it has been idle for this long. By default all are kept.
+    pub fn retention(mut self, span: Duration) -> Self {
+        self.settings.retention = Some(span);
+        self
+    }
+
     /// Whether the unfinished work of all sessions goes on by itself, as it does by default. If not, only
-    /// sessions that this program uses are woken.
+    /// sessions that this program uses are woken, and there are neither spares nor retention.
     pub fn wake_all(mut self, wake_all: bool) -> Self {
         self.settings.wake_all = wake_all;
         self
@@ -111,10 +118,14 @@ impl Builder {
         }
         let host = host_environment.unwrap_or_else(environment::of_this_process);
         let profile = |(name, agent)| check::agent(name, agent, &settings.data_dir, &host);
-        let agents = agents.into_iter().map(profile).collect::<Result<Vec<_>>>()?;
-        let redactor = Redactor::new(agents.iter().flat_map(|agent| environment::secrets(&agent.settings)));
+        let mut agents = agents.into_iter().map(profile).collect::<Result<Vec<_>>>()?;
+        let redactor = Arc::new(Redactor::new(agents.iter().flat_map(|agent| secrets(&agent.settings))));
+        agents.iter_mut().for_each(|agent| agent.redactor = redactor.clone());
         let store = Arc::new(Sqlite::open(&settings.data_dir)?);
-        Ok(Hub::new(settings, store, agents, redactor))
+        if let Err(error) = Place::remove_unclaimed(&settings.data_dir) {
+            tracing::warn!("cannot remove the directories of earlier spares: {error}");
+        }
+        Ok(Hub::new(settings, store, agents))
     }
 }
 

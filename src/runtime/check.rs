@@ -1,7 +1,8 @@
 //! Refuses, at start, every setting that would do nothing or do harm.
 
 use std::{
-    path::{self, Path},
+    ffi::OsStr,
+    path::{self, Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
@@ -13,20 +14,21 @@ use crate::{
     protocol::{
         Error, Result,
         launch::Variables,
-        policy::{BUILTIN_TOOLS, Policy, Rule, SHELL},
-        settings::{HOST_SERVER, Limits, McpTransport, Settings, is_plain_name},
+        policy::{BUILTIN_TOOLS, Policy, QUESTION, Rule, SHELL},
+        settings::{Checked, HOST_SERVER, Limits, McpTransport, Settings, check_budget, is_plain_name},
     },
     tools::{Toolbox, compile_schema},
 };
 
-/// A setting's key, and what is wrong with it.
-type Checked<T = ()> = Result<T, (&'static str, String)>;
-
+const MAX_SPARES: usize = 256;
 const PLAIN_NAME: &str = "use ASCII letters, digits, `_` and `-`";
 
 pub(super) fn runtime(settings: &HubSettings, agents: &[(String, Agent)]) -> Result<()> {
     let check = || {
         require(settings.max_active > 0, "max_active", "must be at least 1")?;
+        settings.retention.map_or(Ok(()), |span| {
+            require(span >= Duration::from_secs(1), "retention", "must be at least 1s")
+        })?;
         positive("handler_timeout", settings.handler_timeout)?;
         for (nth, (name, _)) in agents.iter().enumerate() {
             require(is_plain_name(name), "agents", format!("{name:?} is no agent name; {PLAIN_NAME}"))?;
@@ -52,46 +54,66 @@ fn profile(name: String, agent: Agent, data_dir: &Path, host: &Variables) -> Che
         ask: rules("ask", &agent.ask, &agent)?,
         allow: rules("allow", &agent.allow, &agent)?,
     };
-    let Agent { harness, spawner, mut settings, tools, pass_env, workspace, protected, .. } = agent;
+    let Agent {
+        harness, spawner, mut settings, tools, pass_env, workspace, protected, base_dir, spares, ..
+    } = agent;
     values(&settings)?;
     limits(&settings.limits)?;
     harness.check(&settings)?;
+    require(spares <= MAX_SPARES, "spares", format!("may be at most {MAX_SPARES}"))?;
 
-    // The agent starts in its workspace, where a relative path would mean something else.
-    if let Some(program) =
-        settings.command.first_mut().filter(|program| program.as_encoded_bytes().contains(&b'/'))
-    {
-        *program = path::absolute(&*program).map_err(|error| ("command", error.to_string()))?.into();
-    }
+    let base_dir = path::absolute(base_dir).map_err(|error| ("relative_to", error.to_string()))?;
+    let workspace = place(workspace, &base_dir, data_dir)?;
+    let programs = anchor_commands(&mut settings, &base_dir);
+    // The agent could otherwise rewrite, unasked, what is run at its next start.
+    let is_in_reach = |file: &PathBuf| matches!(&workspace, WorkspaceKind::Dir(dir) if file.starts_with(dir));
+    let programs = programs.iter().filter_map(|file| file.canonicalize().ok()).filter(is_in_reach);
+    let protected = protected.iter().map(|file| base_dir.join(file)).chain(programs).collect();
+
     settings.env = environment::of_agent(settings.env, &pass_env, &*harness, host);
     settings.has_host_tools = !tools.is_empty();
     let toolbox =
         Toolbox::new(tools, &policy, settings.limits.tool_timeout).map_err(|problem| ("tools", problem))?;
     settings.policy = policy;
-    let protected = protected.iter().map(path::absolute).collect::<Result<_, _>>();
-    Ok(Profile {
-        name,
-        settings,
-        harness,
-        spawner,
-        toolbox: Arc::new(toolbox),
-        workspace: place(workspace, data_dir)?,
-        protected: protected.map_err(|error| ("protect", error.to_string()))?,
-    })
+    let (toolbox, redactor) = (Arc::new(toolbox), Arc::default());
+    Ok(Profile { name, settings, harness, spawner, toolbox, workspace, protected, spares, redactor })
+}
+
+/// Makes commands mean the same in the workspace as in `base_dir`, and returns the files that they name.
+fn anchor_commands(settings: &mut Settings, base_dir: &Path) -> Vec<PathBuf> {
+    let file = |word: &OsStr| {
+        let may_be_path = word.as_encoded_bytes().iter().any(|byte| b"/.".contains(byte));
+        Some(base_dir.join(word)).filter(|path| may_be_path && path.is_file())
+    };
+    let mut files = Vec::new();
+    for (nth, word) in settings.command.iter_mut().enumerate() {
+        // A program with no slash is looked for on the PATH.
+        let path = if nth == 0 {
+            word.as_encoded_bytes().contains(&b'/').then(|| base_dir.join(&word))
+        } else {
+            file(word)
+        };
+        if let Some(path) = path {
+            *word = path.clone().into();
+            files.push(path);
+        }
+    }
+    for server in settings.mcp_servers.values_mut() {
+        server.dir = base_dir.to_string_lossy().into();
+        if let McpTransport::Stdio(words) = &server.transport {
+            files.extend(words.iter().filter_map(|word| file(word.as_ref())));
+        }
+    }
+    files
 }
 
 fn values(settings: &Settings) -> Checked {
     let has_program = settings.command.first().is_some_and(|program| !program.is_empty());
     require(has_program, "command", "must name a program")?;
     require(settings.max_turns != Some(0), "max_turns", "must be at least 1")?;
-    require(settings.model.as_deref() != Some(""), "model", "is empty; name a model or leave it out")?;
+    settings.check()?;
     if let Some(schema) = &settings.output_schema {
         compile_schema(schema).map_err(|problem| ("output_schema", problem))?;
-    }
-    for (name, value) in &settings.env {
-        let is_valid =
-            !name.is_empty() && !name.contains(['=', '\0']) && !value.as_encoded_bytes().contains(&0);
-        require(is_valid, "env", format!("{name:?} cannot be set; a name holds no `=`, and no part a NUL"))?;
     }
     for (name, server) in &settings.mcp_servers {
         let problem = match &server.transport {
@@ -111,6 +133,7 @@ fn values(settings: &Settings) -> Checked {
 }
 
 fn limits(limits: &Limits) -> Checked {
+    check_budget(limits.budget_usd)?;
     positive("start_timeout", limits.start_timeout)?;
     positive("stall_timeout", limits.stall_timeout)?;
     positive("turn_timeout", limits.turn_timeout)?;
@@ -120,7 +143,10 @@ fn limits(limits: &Limits) -> Checked {
 }
 
 fn rules(key: &'static str, texts: &[String], agent: &Agent) -> Checked<Vec<Rule>> {
-    let builtin = BUILTIN_TOOLS.iter().filter(|_| agent.settings.builtin_tools).map(|name| name.to_string());
+    let builtin = BUILTIN_TOOLS
+        .iter()
+        .filter(|name| agent.settings.builtin_tools && (key == "deny" || **name != QUESTION))
+        .map(|name| name.to_string());
     let servers = Vec::from_iter(agent.settings.mcp_servers.keys().map(|name| format!("mcp__{name}")));
     let known = Vec::from_iter(
         builtin.chain(agent.tools.iter().map(|tool| tool.name().into())).chain(servers.clone()),
@@ -144,9 +170,9 @@ fn rules(key: &'static str, texts: &[String], agent: &Agent) -> Checked<Vec<Rule
     texts.iter().map(check).collect::<Result<_, _>>().map_err(|problem| (key, problem))
 }
 
-fn place(workspace: WorkspaceKind, data_dir: &Path) -> Checked<WorkspaceKind> {
+fn place(workspace: WorkspaceKind, base_dir: &Path, data_dir: &Path) -> Checked<WorkspaceKind> {
     let WorkspaceKind::Dir(dir) = workspace else { return Ok(workspace) };
-    let found = dir.join(".").canonicalize();
+    let found = base_dir.join(&dir).join(".").canonicalize();
     let dir = found
         .map_err(|error| ("workspace", format!("cannot use the directory {}: {error}", dir.display())))?;
     let problem = format!(

@@ -1,12 +1,6 @@
-//! Which of the host's variables an agent gets, and which values are secret.
+//! Which of the host's variables an agent gets.
 
-use crate::{
-    harness::Harness,
-    protocol::{
-        launch::Variables,
-        settings::{McpTransport, Settings},
-    },
-};
+use crate::{harness::Harness, protocol::launch::Variables};
 
 const INHERITED: [&str; 10] = [
     "PATH",
@@ -22,8 +16,6 @@ const INHERITED: [&str; 10] = [
 ];
 /// Programs read these in either case.
 const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
-/// A variable or header with one of these words in its name holds a secret.
-const SECRET_WORDS: [&str; 7] = ["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "AUTHORIZATION", "COOKIE"];
 
 pub(super) fn of_this_process() -> Variables {
     std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
@@ -48,37 +40,19 @@ pub(super) fn of_agent(
     };
     let inherited =
         host.iter().filter(|(name, _)| is_inherited(name)).map(|(name, value)| (name.clone(), value.clone()));
-    inherited.chain(own).filter(|(name, value)| !(is_credential(name) && value.is_empty())).collect()
-}
-
-pub(super) fn secrets(settings: &Settings) -> Vec<String> {
-    let mut named =
-        Vec::from_iter(settings.env.iter().filter_map(|(name, value)| Some((&**name, value.to_str()?))));
-    for server in settings.mcp_servers.values() {
-        named.extend(server.values.iter().map(|(name, value)| (&**name, &**value)));
-        if let McpTransport::Http(url) = &server.transport {
-            named.push(("url", url));
-        }
+    let mut env = Variables::from_iter(inherited.chain(own));
+    env.retain(|name, value| !(is_credential(name) && value.is_empty()));
+    if !env.keys().any(|name| is_credential(name)) {
+        let stored = harness.stored_key(&env, &|path| std::fs::read(path).ok());
+        env.extend(stored.map(|(name, key)| (name.into(), key.into())));
     }
-    let secret = |(name, value): (&str, &str)| {
-        let is_secret =
-            name.split(['_', '-']).any(|word| SECRET_WORDS.iter().any(|it| it.eq_ignore_ascii_case(word)));
-        let secret =
-            if is_secret { value.strip_prefix("Bearer ").unwrap_or(value) } else { url_password(value)? };
-        Some(secret.trim().to_owned())
-    };
-    named.into_iter().filter_map(secret).collect()
-}
-
-fn url_password(url: &str) -> Option<&str> {
-    let authority = url.split_once("://")?.1.split('/').next()?;
-    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+    env
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{harness::Claude, protocol::McpServer};
+    use crate::harness::Claude;
 
     fn variables(pairs: &[(&str, &str)]) -> Variables {
         pairs.iter().map(|(name, value)| (name.to_string(), value.into())).collect()
@@ -96,19 +70,5 @@ mod tests {
             env(&[("ANTHROPIC_AUTH_TOKEN", "own")]),
             ["ANTHROPIC_AUTH_TOKEN", "LC_ALL", "PATH", "WANTED", "https_proxy"]
         );
-    }
-
-    #[test]
-    fn secrets_are_known_by_their_names_and_places() {
-        let mut settings = Settings::new("claude");
-        settings.env = variables(&[
-            ("DB", "postgres://u:a@h/db"),
-            ("GH_TOKEN", "b"),
-            ("GIT_AUTHOR_NAME", "x"),
-            ("MONKEY", "x"),
-        ]);
-        let headers = [("Authorization".into(), "Bearer c".into())];
-        settings.mcp_servers.insert("s".into(), McpServer::http("https://u:d@example.com/", headers));
-        assert_eq!(secrets(&settings), ["a", "b", "c", "d"]);
     }
 }

@@ -55,9 +55,13 @@ impl Message {
     ///
     /// # Errors
     /// [`Error::ShutDown`] if the runtime stops first. [`Session::message`] finds the message again.
+    /// [`Error::Erased`] once its session has been erased.
     pub async fn outcome(&self) -> Result<Outcome> {
         let found = self.session.log().outcome(&self.id, self.sequence).await;
-        let event = self.session.runtime.read(found)?.ok_or(Error::ShutDown)?;
+        let runtime = &self.session.runtime;
+        let event = runtime
+            .read(found)?
+            .ok_or_else(|| if runtime.hub.is_closed() { Error::ShutDown } else { Error::Erased })?;
         let metadata = self.metadata.clone();
         Ok(match event.kind.clone() {
             EventKind::TurnCompleted { output, result, usage, cost_usd, .. } => Outcome::Completed(Reply {
@@ -80,7 +84,7 @@ impl Message {
     pub async fn state(&self) -> Result<MessageState> {
         let Session { runtime, .. } = &self.session;
         let record = runtime.read(runtime.hub.store.message(self.session.id(), &self.id).await)?;
-        Ok(record.ok_or_else(|| self.session.log().damage_at(self.sequence))?.state)
+        Ok(record.filter(|record| record.accepted == self.sequence).ok_or(Error::Erased)?.state)
     }
 
     /// Cancels it if it is still queued, and says whether it was.

@@ -7,6 +7,7 @@ mod environment;
 mod events;
 mod message;
 mod outgoing;
+mod requests;
 mod session;
 
 use std::{fmt, path::PathBuf, sync::Arc};
@@ -21,8 +22,7 @@ pub use self::{
 };
 use crate::{
     actors::{Hub, Tree, Watchdog},
-    protocol::{Approval, ApprovalId, Decision, Error, Result, StoreError},
-    state::{Command, Receipt},
+    protocol::{Error, Result, StoreError},
 };
 
 /// Runs sessions, and owns their data directory.
@@ -48,45 +48,6 @@ impl Runtime {
     /// [`Error::InvalidId`] if the key breaks the rules of [`SessionId`](crate::SessionId).
     pub fn session(&self, id: impl AsRef<str>) -> Result<Session> {
         Ok(Session::new(self.clone(), self.hub.seat(id.as_ref().parse()?)))
-    }
-
-    /// The tool calls that wait for approval in all sessions, oldest first.
-    pub async fn approvals(&self) -> Result<Vec<Approval>> {
-        self.read(self.hub.store.pending_approvals().await)
-    }
-
-    /// Lets a call that waits for approval run.
-    ///
-    /// # Errors
-    /// As for [`decide`](Self::decide).
-    pub async fn approve(&self, id: impl AsRef<str>) -> Result<()> {
-        self.decide(id, Decision::allow()).await
-    }
-
-    /// Refuses a call that waits for approval. The agent is told the reason.
-    ///
-    /// # Errors
-    /// As for [`decide`](Self::decide).
-    pub async fn deny(&self, id: impl AsRef<str>, reason: impl Into<String>) -> Result<()> {
-        self.decide(id, Decision::deny().reason(reason)).await
-    }
-
-    /// Answers an approval, and returns once the answer is stored.
-    ///
-    /// # Errors
-    /// [`Error::UnknownApproval`], or [`Error::ApprovalSettled`] if it is no longer pending.
-    pub async fn decide(&self, id: impl AsRef<str>, decision: Decision) -> Result<()> {
-        let id: ApprovalId = id.as_ref().parse()?;
-        let find =
-            async || self.read(self.hub.store.approval(&id).await)?.ok_or(Error::UnknownApproval(id.clone()));
-        let session = self.session(find().await?.approval.session_id)?;
-        if session.submit(Command::Decide(id.clone(), decision), false).await? == Receipt::Done {
-            return Ok(());
-        }
-        Err(match find().await?.outcome {
-            Some(outcome) => Error::ApprovalSettled(id, outcome),
-            None => Error::UnknownApproval(id),
-        })
     }
 
     /// The supervision tree as it is now.

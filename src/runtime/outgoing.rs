@@ -67,13 +67,12 @@ impl<T> Outgoing<T> {
     }
 
     async fn submit(self, strict: bool) -> Result<Option<Message>> {
-        let Self { session, id: chosen, mut content, mode, .. } = self;
+        let Self { session, id: chosen, content, mode, .. } = self;
         let id = match &chosen {
             Some(id) => id.parse()?,
             None => MessageId::unchecked(format!("message_{:032x}", rand::random::<u128>())),
         };
         content.check()?;
-        session.runtime.hub.redactor.content(&mut content);
         let content = Arc::new(content);
         let command = Command::Send { id: id.clone(), content: content.clone(), mode, strict };
         let (sequence, is_repeat) = match session.submit(command, chosen.is_some()).await? {
@@ -81,14 +80,16 @@ impl<T> Outgoing<T> {
             Receipt::Repeated(sequence) => (sequence, true),
             Receipt::Done | Receipt::Missed => return Ok(None),
         };
-        let Content { text, images, metadata } = Arc::unwrap_or_clone(content);
         if is_repeat {
-            let content = Content { text, images, metadata: metadata.clone() };
-            let this = EventKind::MessageAccepted { message_id: id.clone(), mode, strict, content };
-            if session.runtime.read(session.log().event(sequence).await)?.kind != this {
+            let first = session.runtime.read(session.log().event(sequence).await)?.ok_or(Error::Erased)?;
+            let is_same = matches!(&first.kind, EventKind::MessageAccepted { mode: then, strict: was_strict, content: was, .. }
+                if (*then, *was_strict, was.text_as_sent(), &was.images, &was.metadata)
+                    == (mode, strict, &content.text, &content.images, &content.metadata));
+            if !is_same {
                 return Err(Error::MessageConflict(id));
             }
         }
+        let metadata = content.metadata.clone();
         Ok(Some(Message { session, id, sequence, is_repeat, metadata }))
     }
 }

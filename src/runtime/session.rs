@@ -8,7 +8,9 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{Events, Message, Outgoing, Runtime, Steer};
 use crate::{
     actors::{Letter, Seat},
-    protocol::{Event, Result, SessionId, SessionInfo},
+    protocol::{
+        Error, Event, Overrides, Result, SessionId, SessionInfo, check_labels, settings::check_budget,
+    },
     state::{Command, Receipt},
     store::Log,
 };
@@ -16,8 +18,8 @@ use crate::{
 /// One conversation. Clones are cheap, and any number of handles may use a session at once.
 ///
 /// Calls take effect in the order in which they are first polled, and return once their effect is stored.
-/// Besides the errors that each lists, any may fail with [`Store`](crate::Error::Store),
-/// [`AgentMismatch`](crate::Error::AgentMismatch) or [`ShutDown`](crate::Error::ShutDown).
+/// Besides the errors that each lists, any may fail with [`Store`](Error::Store),
+/// [`AgentMismatch`](Error::AgentMismatch) or [`ShutDown`](Error::ShutDown).
 #[derive(Clone)]
 pub struct Session {
     pub(super) runtime: Runtime,
@@ -71,7 +73,64 @@ impl Session {
         self.act(Command::Cancel).await
     }
 
-    /// How the session stands, or `None` if it has never had a message.
+    /// Stops the agent and parks its turn, and says whether the session was not paused so before. Messages and
+    /// answers are still stored, but only [`resume`](Self::resume) runs them. A host tool that is running
+    /// finishes first.
+    pub async fn pause(&self) -> Result<bool> {
+        self.act(Command::SetPaused(true)).await
+    }
+
+    /// Ends a [`pause`](Self::pause), and says whether there was one. A spent budget still pauses the session.
+    pub async fn resume(&self) -> Result<bool> {
+        self.act(Command::SetPaused(false)).await
+    }
+
+    /// Replaces all the session's overrides. They hold from its next turn, with the conversation kept.
+    ///
+    /// # Errors
+    /// [`Error::Config`] if one cannot be used.
+    pub async fn configure(&self, overrides: Overrides) -> Result<()> {
+        overrides.check_size()?;
+        self.act(Command::Configure(Arc::new(overrides))).await.map(drop)
+    }
+
+    /// Replaces the session's labels.
+    ///
+    /// # Errors
+    /// [`Error::Config`] for more than 32, or a key or value over 256 bytes.
+    pub async fn set_labels(
+        &self,
+        labels: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<()> {
+        let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        check_labels(&labels)?;
+        self.act(Command::SetLabels(labels)).await.map(drop)
+    }
+
+    /// Gives the session a cap on its whole cost in place of its agent's, or with `None` takes that away.
+    /// Raising the cap of a session that has spent it lets it go on.
+    ///
+    /// # Errors
+    /// [`Error::Config`] for an amount that is negative or not finite.
+    pub async fn set_budget_usd(&self, dollars: impl Into<Option<f64>>) -> Result<()> {
+        let dollars = dollars.into();
+        check_budget(dollars).map_err(|(key, problem)| Error::Config { agent: None, key, problem })?;
+        self.act(Command::SetBudget(dollars)).await.map(drop)
+    }
+
+    /// Discards the agent's own transcript, and says whether there was one. From the next turn the agent has
+    /// the conversation from the log. Use it when every turn of a session fails in the same way.
+    pub async fn reseed(&self) -> Result<bool> {
+        self.act(Command::Reseed).await
+    }
+
+    /// Cancels the session's work, waits for its processes to be gone, and removes its log, its transcript
+    /// and its managed workspace. Its id may then be used again, and its sequences go on from where they were.
+    pub async fn erase(&self) -> Result<()> {
+        self.act(Command::Erase { if_idle_since: None }).await.map(drop)
+    }
+
+    /// How the session stands, or `None` if it does not exist.
     pub async fn info(&self) -> Result<Option<SessionInfo>> {
         self.runtime.read(self.runtime.hub.store.info(self.id()).await)
     }
@@ -85,7 +144,9 @@ impl Session {
         if record.settled.is_none() {
             hub.wake(&self.seat);
         }
-        let accepted = self.runtime.read(self.log().event(record.accepted).await)?;
+        let Some(accepted) = self.runtime.read(self.log().event(record.accepted).await)? else {
+            return Ok(None);
+        };
         let metadata = accepted.kind.content().map(|content| content.metadata.clone()).unwrap_or_default();
         Ok(Some(Message { session: self.clone(), id, sequence: record.accepted, is_repeat: false, metadata }))
     }
@@ -98,7 +159,7 @@ impl Session {
     /// A page of the stored events after this sequence: at most `limit`, and fewer if they pass a megabyte.
     /// It is empty only at the end of the log.
     pub async fn history(&self, after: u64, limit: usize) -> Result<Vec<Event>> {
-        self.runtime.read(self.log().page(after, limit).await)
+        Ok(self.runtime.read(self.log().page(after, limit).await)?.events)
     }
 
     /// The lines that the agent writes from now on, in its vendor's format, with known secrets masked.

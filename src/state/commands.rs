@@ -21,8 +21,10 @@ impl Conversation {
         now: Timestamp,
     ) -> Result<Receipt> {
         self.pass_time(now);
+        // An answer that comes after the limit is late, even if no timer has said so yet.
+        self.expire_requests();
         let acted = |acted| if acted { Receipt::Done } else { Receipt::Missed };
-        let receipt = match (command, earlier) {
+        let receipt = match (command, earlier.filter(|message| message.accepted > self.erased_through)) {
             (Command::Send { .. }, Some(earlier)) => Receipt::Repeated(earlier.accepted),
             (Command::Send { strict: true, .. }, _) if self.saved.turn.is_none() => Receipt::Missed,
             (Command::Send { id, content, mode, strict }, _) => {
@@ -32,6 +34,12 @@ impl Conversation {
             (Command::Cancel, _) => acted(self.cancel()),
             (Command::Withdraw(id), _) => acted(self.withdraw(&id)),
             (Command::Decide(id, decision), _) => acted(self.decide(&id, decision)),
+            (Command::SetPaused(is_paused), _) => acted(self.agent().is_some() && self.set_paused(is_paused)),
+            (Command::SetBudget(budget_usd), _) => acted(self.set_budget(budget_usd)),
+            (Command::SetLabels(labels), _) => acted(self.set_labels(labels)),
+            (Command::Configure(overrides), _) => acted(self.configure(overrides)),
+            (Command::Reseed, _) => acted(self.reseed()),
+            (Command::Erase { if_idle_since }, _) => acted(self.erase(if_idle_since)),
         };
         self.advance();
         Ok(receipt)
@@ -73,7 +81,7 @@ impl Conversation {
         is_named
     }
 
-    fn cancel(&mut self) -> bool {
+    pub(super) fn cancel(&mut self) -> bool {
         let had_work = self.saved.turn.is_some();
         self.end_turn(Outcome::Cancelled);
         while let Some(message) = self.queue.pop_front() {

@@ -1,12 +1,14 @@
 //! When a session must next act, and what it does then.
 
+use std::time::Duration;
+
 use humantime::format_duration;
 
-use super::{Conversation, process::Process, turn::Turn};
-use crate::protocol::{Deadline, DeadlineKind, Failure, FailureCode, Timestamp};
+use super::{Conversation, process::Process};
+use crate::protocol::{Deadline, DeadlineKind, Failure, FailureCode, Timestamp, settings::Limits};
 
 /// On top of `kill_grace`, for a keeper to empty its tree on a loaded machine.
-const REAPING_TIME: std::time::Duration = std::time::Duration::from_secs(1);
+const REAPING_TIME: Duration = Duration::from_secs(1);
 
 impl Conversation {
     pub(crate) fn deadline(&self) -> Option<Deadline> {
@@ -25,19 +27,32 @@ impl Conversation {
             return due(since + limits.kill_grace, DeadlineKind::Stop);
         }
         let (Some(turn), Some(speaker)) = (&self.saved.turn, self.saved.speaker()) else {
-            return due(live.last_progress + limits.idle_timeout, DeadlineKind::Idle);
+            return due(self.idle_limit()?, DeadlineKind::Idle);
         };
-        let expiry = speaker.calls.iter().filter_map(|call| Some(call.approval.as_ref()?.expires_at)).min();
+        let expiry = turn.requests.iter().map(|request| request.expires_at).min();
         let time_left = limits.turn_timeout.saturating_sub(turn.worked);
         [
             due(live.last_progress + limits.stall_timeout, DeadlineKind::Stall)
                 .filter(|_| speaker.calls.is_empty()),
             due(self.now + time_left, DeadlineKind::Turn).filter(|_| self.is_working()),
+            self.hold_time().and_then(|at| due(at, DeadlineKind::Hold)),
             expiry.and_then(|at| due(at, DeadlineKind::Approval)),
         ]
         .into_iter()
         .flatten()
         .min_by_key(|deadline| deadline.at)
+    }
+
+    /// When a process that has no turn is closed. That ends its background tasks, so they put it off.
+    pub(super) fn idle_limit(&self) -> Option<Timestamp> {
+        let Process::Ready(live) = &self.process else { return None };
+        let Limits { idle_timeout, turn_timeout, .. } = self.limits;
+        let limit = match (self.saved.tasks.is_empty(), self.slot_is_wanted) {
+            (true, true) => Duration::ZERO,
+            (false, false) => idle_timeout.max(turn_timeout),
+            _ => idle_timeout,
+        };
+        Some(live.expects_turn_until.max(live.last_progress + limit))
     }
 
     /// Charges the time since the last input to the turn, if it was at work.
@@ -56,10 +71,9 @@ impl Conversation {
         match (kind, self.failure_at(kind)) {
             (DeadlineKind::Start, Some(failure)) => self.give_up_on_process(failure),
             (_, Some(failure)) => self.fail_active_turn(failure),
-            (DeadlineKind::Approval, _) => self.expire_approvals(),
             (DeadlineKind::Stop, _) => self.kill_process(),
-            (DeadlineKind::Idle, _) => self.close_process(),
-            // The machine is not answering. The deadline stays due, so the supervisor restarts it.
+            // Every input sees to holds, expiries and sleep. At `Kill` the machine is not answering: the deadline
+            // stays due, so the supervisor restarts it.
             _ => {}
         }
     }
@@ -98,7 +112,6 @@ impl Conversation {
     /// Waiting for a slot or for a person is not working time.
     fn is_working(&self) -> bool {
         self.process.is_usable()
-            && self.saved.turn.as_ref().is_some_and(Turn::is_active)
-            && !self.saved.turns().any(Turn::awaits_approval)
+            && self.saved.turn.as_ref().is_some_and(|turn| turn.is_active() && !turn.is_blocked())
     }
 }

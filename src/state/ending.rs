@@ -33,7 +33,7 @@ impl Conversation {
         if self.saved.turn.is_none() {
             return;
         }
-        self.withdraw_approvals();
+        self.withdraw_all_requests();
         self.saved
             .ending
             .extend(self.saved.aside.take().map(|turn| Ending { turn, outcome: outcome.clone() }));
@@ -66,14 +66,16 @@ impl Conversation {
     /// Logs the end of the text and the calls that the agent has left open.
     pub(super) fn cut_off_work(&mut self) {
         self.close_draft();
-        self.withdraw_approvals();
         self.abandon_calls();
     }
 
     fn settle(&mut self, Ending { turn, outcome }: Ending) {
-        let (stamp, message_ids) = (turn.stamp(), turn.message_ids());
+        let (stamp, message_ids, cost_usd) = (turn.stamp(), turn.message_ids(), turn.cost_usd);
         let cancelled = |message_ids, reason: &str| {
-            (MessageState::Cancelled, EventKind::TurnCancelled { message_ids, reason: reason.into() })
+            (
+                MessageState::Cancelled,
+                EventKind::TurnCancelled { message_ids, reason: reason.into(), cost_usd },
+            )
         };
         let (state, event) = match outcome {
             Outcome::Completed => (
@@ -83,17 +85,17 @@ impl Conversation {
                     output: turn.answer.output,
                     result: turn.answer.result,
                     usage: turn.usage,
-                    cost_usd: turn.cost_usd,
+                    cost_usd,
                 },
             ),
             Outcome::Failed(failure) => {
-                (MessageState::Failed, EventKind::TurnFailed { message_ids, failure })
+                (MessageState::Failed, EventKind::TurnFailed { message_ids, failure, cost_usd })
             }
             Outcome::Interrupted => cancelled(message_ids, "interrupted"),
             Outcome::Cancelled => cancelled(message_ids, "cancelled"),
             Outcome::Superseded => (
                 MessageState::Cancelled,
-                EventKind::TurnSuperseded { message_ids, reason: "superseded".into() },
+                EventKind::TurnSuperseded { message_ids, reason: "superseded".into(), cost_usd },
             ),
         };
         let settled = Some(self.emit(Some(stamp), event));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{AgentOp, Conversation, ending::Outcome, process::Process};
+use super::{AgentOp, Conversation, ending::Outcome, process::Process, turn::Delivery};
 use crate::protocol::{
     EventKind, Failure, FailureCode, Timestamp,
     frame::{Frame, Request, Run, WireId},
@@ -11,15 +11,22 @@ use crate::protocol::{
 
 /// How many prompts in a row a process may drop before the turn fails.
 const MAX_DROPS: u32 = 3;
+/// How long an agent is given to start a turn about a background task that has ended.
+const TASK_FOLLOW_UP: Duration = Duration::from_secs(2);
 const MAX_NOISE_BYTES: usize = 500;
 
 impl Conversation {
     pub(super) fn hear(&mut self, frame: Frame) {
-        let is_progress = !matches!(frame, Frame::Retry { .. } | Frame::Diagnostic(_) | Frame::Native(_));
-        if let Process::Ready(live) = &mut self.process
-            && is_progress
-        {
-            live.last_progress = self.now;
+        if let Process::Ready(live) = &mut self.process {
+            if !matches!(
+                frame,
+                Frame::Retry { .. } | Frame::Diagnostic(_) | Frame::Native(_) | Frame::Tasks(_)
+            ) {
+                live.last_progress = self.now;
+            }
+            if frame.shows_a_request_to_the_model() {
+                live.unheard.clear();
+            }
         }
         match frame {
             Frame::Diagnostic(text) => self.note_noise(text),
@@ -28,6 +35,7 @@ impl Conversation {
             Frame::Native(id) => self.note_native(id),
             Frame::ResumeFailed(reason) => self.resume_failed(reason),
             Frame::Fatal(failure) => self.give_up_on_process(failure),
+            Frame::Spoiled => self.process_is_stale = true,
             Frame::Taken(wire) => self.taken(wire),
             Frame::Dropped(wire) => self.dropped(wire),
             Frame::Unprompted => self.unprompted(),
@@ -42,7 +50,10 @@ impl Conversation {
                 }
                 self.tell_agent(AgentOp::Serve(request));
             }
-            Frame::Withdrawn(call_id) => self.withdraw_approval(&call_id),
+            Frame::Withdrawn(call_id) => self.withdraw_request_of(&call_id),
+            Frame::RateLimited(reset) if self.saved.ending.is_empty() => self.rate_limited(reset),
+            Frame::RateLimited(_) => {}
+            Frame::Tasks(running) => self.note_tasks(running, false),
             Frame::Retry { attempt, error } => {
                 if self.retries.admits(self.now) {
                     self.emit_for_speaker(EventKind::AgentRetry { attempt, error });
@@ -55,12 +66,20 @@ impl Conversation {
     fn taken(&mut self, wire: WireId) {
         let Process::Ready(live) = &mut self.process else { return };
         (live.is_briefed, live.drops) = (true, 0);
-        if !self.saved.ending.is_empty() {
+        live.unheard.push(wire);
+        let recap = live.recap.take_if(|(carrier, _)| *carrier == wire);
+        if self.process.is_interrupted() {
             // It overtook the interrupt, and so may have opened a run that the interrupt missed.
-            return self.interrupt_agent();
+            self.interrupt_agent();
+        }
+        if !self.saved.ending.is_empty() {
+            return;
         }
         self.end_aside(Outcome::Completed);
         let Some(turn) = &mut self.saved.turn else { return };
+        if let Some((_, sequence)) = recap {
+            (turn.heard_until, turn.was_lost) = (sequence, false);
+        }
         let stamp = turn.stamp();
         let mut steers = Vec::new();
         for member in turn.written_as(wire).filter(|member| !member.taken) {
@@ -76,9 +95,8 @@ impl Conversation {
         let Process::Ready(live) = &mut self.process else { return };
         live.outstanding.retain(|written| *written != wire);
         let Some(turn) = &mut self.saved.turn else { return };
-        if turn.written_as(wire).map(|member| member.wire = None).count() > 0 {
-            live.drops += 1;
-        }
+        turn.written_as(wire).for_each(|member| member.wire = None);
+        live.drops += u32::from(live.interrupted_at.is_none());
         if live.drops >= MAX_DROPS {
             let error = format!("the agent dropped the message {MAX_DROPS} times without running it");
             self.give_up_on_process(Failure::transient(FailureCode::AgentExited, error));
@@ -87,8 +105,8 @@ impl Conversation {
 
     fn unprompted(&mut self) {
         let Process::Ready(live) = &mut self.process else { return };
-        live.in_unprompted_run = true;
-        if !self.saved.ending.is_empty() {
+        (live.in_unprompted_run, live.expects_turn_until) = (true, Timestamp::default());
+        if self.process.is_interrupted() {
             self.interrupt_agent();
         } else if self.saved.aside.is_none() {
             self.open_unprompted_turn();
@@ -102,26 +120,62 @@ impl Conversation {
         if let Some(native) = live.unconfirmed_native.take_if(|_| live.is_briefed) {
             (self.saved.native, self.dirty) = (Some(native), true);
         }
+        let was_stopped = std::mem::take(&mut live.is_yielding) || live.interrupted_at.is_some();
+        let unheard = std::mem::take(&mut live.unheard);
+        add_cost(&mut self.cost_usd, run.cost_usd);
+        self.dirty = true;
+        // The agent enforces the budget that it was started with, which may have been raised since.
+        let has_new_budget = self.process_is_stale && self.pause().is_none();
         let is_ending = !self.saved.ending.is_empty();
         let Some(turn) = self.saved.speaker_mut() else { return };
         turn.usage += run.usage;
-        turn.cost_usd = run.cost_usd.map(|cost| cost + turn.cost_usd.unwrap_or(0.0)).or(turn.cost_usd);
-        self.dirty = true;
-        let outcome = match run.end {
+        add_cost(&mut turn.cost_usd, run.cost_usd);
+        let (delivery, outcome) = match run.end {
             _ if is_ending => return,
             Ok(answer) => {
                 turn.answer = answer;
-                for wire in run.answers {
-                    turn.written_as(wire).for_each(|member| member.answered = true);
-                }
-                if turn.members.iter().any(|member| !member.answered) {
-                    return self.cut_off_work();
-                }
-                Outcome::Completed
+                (Delivery::Answered, Some(Outcome::Completed))
             }
-            Err(failure) => Outcome::Failed(failure),
+            Err(failure) if was_stopped || has_new_budget && failure.code == FailureCode::BudgetExhausted => {
+                (Delivery::Held, None)
+            }
+            Err(failure) => (Delivery::Due, Some(Outcome::Failed(failure))),
         };
-        if self.saved.aside.is_some() { self.end_aside(outcome) } else { self.end_turn(outcome) }
+        for wire in run.answers {
+            // A run that was stopped before the model got the prompt may not have kept it.
+            let is_lost = delivery == Delivery::Held && unheard.contains(&wire);
+            for member in turn.written_as(wire) {
+                (member.delivery, member.wire) = (if is_lost { Delivery::Due } else { delivery }, None);
+            }
+        }
+        match outcome.filter(|outcome| turn.is_answered() || !matches!(outcome, Outcome::Completed)) {
+            outcome if self.saved.aside.is_some() => self.end_aside(outcome.unwrap_or(Outcome::Interrupted)),
+            Some(outcome) => self.end_turn(outcome),
+            None => self.close_run(),
+        }
+    }
+
+    /// The turn goes on, or parks, with the agent knowing all that the log has so far.
+    fn close_run(&mut self) {
+        let sequence = self.sequence;
+        self.hold_requests();
+        self.cut_off_work();
+        if let Some(turn) = self.saved.turn.as_mut().filter(|turn| !turn.has_news()) {
+            turn.heard_until = sequence;
+        }
+    }
+
+    /// Logs the end of the background tasks that are no longer running.
+    pub(super) fn note_tasks(&mut self, running: Vec<String>, lost: bool) {
+        self.dirty |= running != self.saved.tasks;
+        for command_id in std::mem::replace(&mut self.saved.tasks, running) {
+            if !self.saved.tasks.contains(&command_id) {
+                self.emit(None, EventKind::CommandFinished { command_id, lost });
+                if let Process::Ready(live) = &mut self.process {
+                    live.expects_turn_until = self.now + TASK_FOLLOW_UP;
+                }
+            }
+        }
     }
 
     fn note_noise(&mut self, mut noise: String) {
@@ -132,6 +186,11 @@ impl Conversation {
             self.emit_for_speaker(EventKind::AgentDiagnostic { text: self.last_noise.clone() });
         }
     }
+}
+
+/// An unknown cost adds nothing, and a sum of only unknown ones stays unknown.
+fn add_cost(total: &mut Option<f64>, more: Option<f64>) {
+    *total = more.map(|more| more + total.unwrap_or(0.0)).or(*total);
 }
 
 /// Admits ten events a minute.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::recap::Scope;
 use crate::protocol::{
-    ApprovalId, CallId, Content, DeadlineKind, Decision, MessageId, Mode, TurnId,
+    CallId, Content, DeadlineKind, Decision, Labels, MessageId, Mode, Overrides, RequestId, Timestamp,
+    TurnId,
     frame::{Call, CallResult, Exit, Frame, Request, Verdict, WireId},
     record::Commit,
 };
@@ -24,7 +25,30 @@ pub(crate) enum Command {
     },
     Cancel,
     Withdraw(MessageId),
-    Decide(ApprovalId, Decision),
+    Decide(RequestId, Decision),
+    SetPaused(bool),
+    SetBudget(Option<f64>),
+    SetLabels(Labels),
+    Configure(Arc<Overrides>),
+    Reseed,
+    /// It takes several steps, and no other command may be decided until they are done.
+    Erase {
+        if_idle_since: Option<Timestamp>,
+    },
+}
+
+impl Command {
+    /// Whether it brings a session into being.
+    pub(crate) fn creates_session(&self) -> bool {
+        matches!(
+            self,
+            Self::Send { strict: false, .. }
+                | Self::SetPaused(true)
+                | Self::SetBudget(_)
+                | Self::SetLabels(_)
+                | Self::Configure(_)
+        )
+    }
 }
 
 /// The answer to a [`Command`].
@@ -43,7 +67,8 @@ pub(crate) enum Receipt {
 #[derive(Debug, Clone)]
 pub(crate) enum Input {
     Woken(Recovery),
-    SlotGranted,
+    /// With the place of a spare process, if the session is to take one over.
+    SlotGranted(Option<String>),
     SlotWanted(bool),
     Frame(Frame),
     Exited(Exit),
@@ -59,6 +84,7 @@ pub(crate) enum Input {
         call_id: CallId,
         result: CallResult,
     },
+    FilesRemoved,
     /// A deadline may be due. An early or late tick is harmless.
     Tick,
     /// Finish the running turn and begin no other.
@@ -100,6 +126,14 @@ pub(crate) enum Effect {
         calls_left: u32,
     },
     Disarm,
+    /// Run a host call that was approved while it was held. Its end comes as [`Input::CallEnded`].
+    Run(Call),
+    /// The session's tools have changed.
+    ListTools,
+    /// Answered by [`Input::FilesRemoved`].
+    RemoveFiles {
+        place: Option<String>,
+    },
     Admit {
         call_id: CallId,
         verdict: Verdict,
@@ -108,21 +142,29 @@ pub(crate) enum Effect {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum AgentOp {
-    Start {
-        resume: Option<String>,
-    },
-    /// Write the messages accepted at these sequences, after a recap if the agent needs one.
+    Start(Start),
+    /// Write these in order. Messages are given by the sequences at which they were accepted.
     Prompt {
         wire: WireId,
-        messages: Vec<u64>,
+        retold: Vec<u64>,
         recap: Option<Scope>,
+        messages: Vec<u64>,
     },
+    Yield,
     Interrupt,
     /// Hand the agent's request to the bridge.
     Serve(Request),
     /// Close its input, so that it exits.
     Close,
     Kill,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Start {
+    /// Names the session's directory.
+    pub place: String,
+    pub resume: Option<String>,
+    pub budget_usd: Option<f64>,
 }
 
 /// What a session needs of the pool.

@@ -9,12 +9,16 @@
 
 mod calls;
 mod commands;
+mod control;
 mod deadlines;
 mod ending;
 mod frames;
 mod io;
+mod parking;
 mod process;
+mod prompting;
 mod queue;
+mod requests;
 mod saved;
 mod speech;
 mod turn;
@@ -30,10 +34,11 @@ use std::{mem, sync::Arc};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use uuid::Uuid;
 
-pub(crate) use self::io::{AgentOp, Command, Demand, Effect, Input, Receipt, Recovery, Step};
+pub(crate) use self::io::{AgentOp, Command, Demand, Effect, Input, Receipt, Recovery, Start, Step};
 use self::{frames::Throttle, process::Process, queue::Queue, saved::Saved, speech::Draft, turn::Turn};
 use crate::protocol::{
-    Event, EventKind, MessageId, SessionId, SessionInfo, Status, StoreError, Timestamp, TurnId,
+    Event, EventKind, Labels, MessageId, Overrides, SessionId, SessionInfo, Status, StoreError, Timestamp,
+    TurnId,
     record::{Commit, Facts, LiveText, MessageRecord, Revision, SessionRecord, StoredSession},
     redact::Redactor,
     settings::Limits,
@@ -53,12 +58,20 @@ pub(crate) struct Conversation {
 
     revision: Revision,
     sequence: u64,
+    erased_through: u64,
     status: Status,
+    updated_at: Timestamp,
+    /// The ledger. It only rises.
+    cost_usd: Option<f64>,
+    labels: Labels,
+    overrides: Arc<Overrides>,
     saved: Saved,
     /// The messages behind the turn in flight. Empty if there is no such turn.
     queue: Queue,
 
     process: Process,
+    /// The process must be replaced before the next turn, as when its settings have changed.
+    process_is_stale: bool,
     /// Rises whenever a process starts or ends, so that what concerns an earlier one can be told apart.
     epoch: u64,
     /// The turn for which the bridge takes calls.
@@ -72,6 +85,8 @@ pub(crate) struct Conversation {
     slot_is_wanted: bool,
     /// The runtime is shutting down, so no work begins.
     draining: bool,
+    /// The files are being removed.
+    is_removing: bool,
 
     facts: Facts,
     /// `saved` changed in a way that no fact shows.
@@ -81,21 +96,27 @@ pub(crate) struct Conversation {
 }
 
 impl Conversation {
-    pub(crate) fn new(id: SessionId, redactor: Arc<Redactor>, seed: [u8; 32]) -> Self {
+    pub(crate) fn new(id: SessionId, seed: [u8; 32]) -> Self {
         Self {
             id,
             agent: String::new(),
             is_bound: false,
             limits: Limits::default(),
-            redactor,
+            redactor: Arc::default(),
             rng: SeedableRng::from_seed(seed),
             now: Timestamp::default(),
             revision: 0,
             sequence: 0,
+            erased_through: 0,
             status: Status::Idle,
+            updated_at: Timestamp::default(),
+            cost_usd: None,
+            labels: Labels::new(),
+            overrides: Arc::default(),
             saved: Saved::default(),
             queue: Queue::default(),
             process: Process::Absent,
+            process_is_stale: false,
             epoch: 0,
             armed: None,
             draft: None,
@@ -104,6 +125,7 @@ impl Conversation {
             diagnostics: Throttle::default(),
             slot_is_wanted: false,
             draining: false,
+            is_removing: false,
             facts: Facts::default(),
             dirty: false,
             effects: Vec::new(),
@@ -114,30 +136,32 @@ impl Conversation {
     /// Takes up a stored session. The first input must then be [`Input::Woken`].
     pub(crate) fn restore(&mut self, stored: StoredSession) -> Result<(), StoreError> {
         self.saved = Saved::read(&stored.record)?;
-        self.agent = stored.record.info.agent;
-        self.status = stored.record.info.status;
-        self.revision = stored.record.revision;
-        self.sequence = stored.record.info.last_sequence;
+        let SessionRecord { info, revision, erased_through, .. } = stored.record;
+        (self.revision, self.sequence, self.erased_through) = (revision, info.last_sequence, erased_through);
+        (self.agent, self.status, self.updated_at) = (info.agent, info.status, info.updated_at);
+        (self.cost_usd, self.labels, self.overrides) =
+            (info.cost_usd, info.labels, Arc::new(stored.overrides));
         self.queue = Queue::from(stored.queue);
         Ok(())
     }
 
-    pub(crate) fn bind(&mut self, agent: &str, limits: Limits) {
+    pub(crate) fn bind(&mut self, agent: &str, limits: Limits, redactor: Arc<Redactor>) {
         agent.clone_into(&mut self.agent);
-        (self.is_bound, self.limits) = (true, limits);
+        (self.is_bound, self.limits, self.redactor) = (true, limits, redactor);
     }
 
     pub(crate) fn input(&mut self, input: Input, now: Timestamp) {
         self.pass_time(now);
         match input {
             Input::Woken(recovery) => self.recover(recovery),
-            Input::SlotGranted => self.start_process(),
+            Input::SlotGranted(spare) => self.start_process(spare),
             Input::SlotWanted(wanted) => self.slot_is_wanted = wanted,
             Input::Frame(frame) => self.hear(frame),
             Input::Exited(exit) => self.process_exited(exit),
             Input::Lost(reason) => self.process_lost(reason),
             Input::CallBegun { turn_id, call, needs_approval } => self.admit(&turn_id, call, needs_approval),
             Input::CallEnded { call_id, result } => self.finish_call(&call_id, result),
+            Input::FilesRemoved => self.files_removed(),
             Input::Tick => self.meet_deadline(),
             Input::Drain => self.draining = true,
             Input::Halt => self.halt(),
@@ -152,16 +176,22 @@ impl Conversation {
     /// All that was decided since the last step.
     pub(crate) fn take_step(&mut self) -> Step {
         let commit = self.has_changes().then(|| {
-            self.dirty = false;
+            (self.dirty, self.updated_at) = (false, self.now);
             self.revision += 1;
             let session = SessionRecord {
                 info: SessionInfo {
                     id: self.id.clone(),
                     agent: self.agent.clone(),
                     status: self.status,
+                    pause_reason: self.pause().map(|pause| self.explain(pause)),
                     last_sequence: self.sequence,
+                    updated_at: self.updated_at,
+                    cost_usd: self.cost_usd,
+                    budget_usd: self.budget_usd(),
+                    labels: self.labels.clone(),
                 },
                 revision: self.revision,
+                erased_through: self.erased_through,
                 wake_at: self.wake_at(),
                 state: self.saved.write(),
             };
@@ -189,6 +219,10 @@ impl Conversation {
         Some(self.agent.as_str()).filter(|name| !name.is_empty())
     }
 
+    pub(crate) fn place(&self) -> Option<&str> {
+        self.saved.place.as_deref()
+    }
+
     pub(crate) fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -203,11 +237,10 @@ impl Conversation {
 
     /// Whether there is nothing to do before [`Self::wake_at`] or the next command.
     pub(crate) fn may_sleep(&self) -> bool {
-        matches!(self.process, Process::Absent) && !self.has_changes() && self.effects.is_empty()
-    }
-
-    pub(crate) fn wake_at(&self) -> Option<Timestamp> {
-        self.saved.turns().next().map(|_| self.saved.not_before)
+        matches!(self.process, Process::Absent)
+            && !self.saved.is_erasing
+            && !self.has_changes()
+            && self.effects.is_empty()
     }
 
     fn has_changes(&self) -> bool {
@@ -224,7 +257,10 @@ impl Conversation {
         {
             self.open_turn(message);
         }
+        self.expire_requests();
+        self.announce_pause();
         self.drive_process();
+        self.drive_erasure();
         self.arm_bridge();
         let status = self.derive_status();
         if mem::replace(&mut self.status, status) != status {
@@ -233,16 +269,14 @@ impl Conversation {
     }
 
     fn derive_status(&self) -> Status {
-        if self.saved.turns().next().is_none() {
-            Status::Idle
-        } else if !self.is_bound {
-            Status::Paused
-        } else if self.saved.turns().any(Turn::awaits_approval) {
-            Status::RequiresAction
-        } else if self.saved.ending.is_empty() && !self.process.is_usable() {
-            Status::Queued
-        } else {
-            Status::Running
+        match &self.saved.turn {
+            _ if self.pause().is_some() => Status::Paused,
+            Some(turn) if !turn.requests.is_empty() => Status::RequiresAction,
+            _ if !self.saved.ending.is_empty() => Status::Running,
+            None => Status::Idle,
+            Some(_) if !self.can_go_on() => Status::Waiting,
+            Some(_) if self.process.is_usable() => Status::Running,
+            Some(_) => Status::Queued,
         }
     }
 

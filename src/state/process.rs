@@ -3,13 +3,12 @@
 use std::{mem, time::Duration};
 
 use super::{
-    AgentOp, Conversation, Demand, Effect, Recovery,
+    AgentOp, Conversation, Demand, Effect, Recovery, Start,
     ending::Outcome,
-    recap::Scope,
-    turn::{Phase, Turn},
+    turn::{Delivery, Phase, Turn},
 };
 use crate::protocol::{
-    EventKind, Failure, FailureCode, Timestamp,
+    EventKind, Failure, FailureCode, Overrides, Timestamp,
     frame::{Exit, WireId},
     text,
 };
@@ -45,7 +44,14 @@ pub(super) struct Live {
     /// Prompts that are neither answered nor dropped.
     pub outstanding: Vec<WireId>,
     pub in_unprompted_run: bool,
+    /// Prompts that it has taken, with no sign yet that the model has them.
+    pub unheard: Vec<WireId>,
+    /// The prompt that carries a recap, and the sequence that the recap reaches.
+    pub recap: Option<(WireId, u64)>,
     pub interrupted_at: Option<Timestamp>,
+    pub is_yielding: bool,
+    /// A background task has ended, and until this time the agent may yet start a turn about it.
+    pub expects_turn_until: Timestamp,
     /// It has taken a prompt, and with it any recap that it needed.
     pub is_briefed: bool,
     /// A new transcript is worth resuming only once a run has put the recap in it.
@@ -56,6 +62,10 @@ pub(super) struct Live {
 impl Process {
     pub(super) fn is_usable(&self) -> bool {
         matches!(self, Self::Starting { .. } | Self::Ready(_))
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        matches!(self, Self::Ready(Live { interrupted_at: Some(_), .. }))
     }
 
     /// Whether the agent may be at work.
@@ -73,72 +83,86 @@ impl Conversation {
         match self.process {
             Process::Absent => Demand::Nothing,
             Process::Awaited => Demand::Waiting,
-            Process::Ready(_) if self.saved.turns().next().is_none() => Demand::Idle,
+            Process::Ready(_) if self.saved.turns().next().is_none() && self.saved.tasks.is_empty() => {
+                Demand::Idle
+            }
             Process::Starting { .. } | Process::Ready(_) => Demand::Busy,
             Process::Closing { .. } | Process::Killed { .. } => Demand::Leaving,
         }
     }
 
+    /// Whether a process that was started for no session in particular would do.
+    pub(crate) fn can_use_spare(&self) -> bool {
+        self.saved.place.is_none()
+            && self.saved.budget_usd.is_none()
+            && *self.overrides == Overrides::default()
+    }
+
     pub(super) fn drive_process(&mut self) {
-        let may_start =
-            self.saved.turn.is_some() && self.is_bound && !self.draining && self.now >= self.saved.not_before;
-        let is_busy = self.process.is_busy();
-        match &mut self.process {
+        let may_start = || self.can_go_on() && !self.draining && self.now >= self.saved.not_before;
+        match self.process {
             Process::Absent | Process::Awaited => {
-                self.process = if may_start { Process::Awaited } else { Process::Absent };
+                self.process = if may_start() { Process::Awaited } else { Process::Absent };
             }
-            Process::Starting { .. } if may_start => self.start_generation(),
-            Process::Ready(live) if self.saved.ending.is_empty() => {
-                live.interrupted_at = None;
-                let has_had_its_share = self.now.since(live.since) >= SLOT_QUANTUM;
-                match &self.saved.turn {
-                    Some(turn) if turn.is_active() || is_busy => self.prompt(),
-                    _ if self.draining => self.close_process(),
-                    Some(_) if self.slot_is_wanted && has_had_its_share => self.close_process(),
-                    Some(_) => self.prompt(),
-                    None if self.slot_is_wanted => self.close_process(),
-                    None => {}
-                }
+            Process::Starting { .. } if may_start() => self.start_generation(),
+            Process::Ready(_) if self.saved.ending.is_empty() && self.process.is_busy() => {
+                self.drive_busy_agent()
             }
+            Process::Ready(_) if self.saved.ending.is_empty() => self.drive_quiet_agent(),
             _ => {}
         }
     }
 
-    /// Writes, as one prompt, whatever of the turn in flight the agent has not been given.
-    fn prompt(&mut self) {
-        self.start_generation();
-        if self.saved.turn.as_mut().is_none_or(|turn| turn.unsent().next().is_none()) {
-            return;
+    fn drive_busy_agent(&mut self) {
+        self.begin_parking();
+        if !self.process.is_interrupted() && self.pause().is_none() {
+            self.prompt();
         }
-        let wire = self.new_uuid();
-        let (Some(turn), Process::Ready(live)) = (&mut self.saved.turn, &mut self.process) else { return };
-        let needs_seed = self.saved.native.is_none() && self.saved.has_history;
-        let is_first = !live.is_briefed && live.outstanding.is_empty();
-        let recap = (is_first && (needs_seed || turn.generation > 1)).then(|| Scope {
-            before: self.sequence + 1,
-            turn_id: turn.id.clone(),
-            is_continued: turn.generation > 1,
-            whole_conversation: needs_seed,
-        });
-        let mut messages = Vec::new();
-        for member in turn.unsent() {
-            member.wire = Some(wire);
-            messages.push(member.message.accepted);
-        }
-        live.outstanding.push(wire);
-        if mem::replace(&mut turn.phase, Phase::Prompted) != Phase::Prompted {
-            (live.last_progress, self.dirty) = (self.now, true);
-        }
-        self.tell_agent(AgentOp::Prompt { wire, messages, recap });
     }
 
-    pub(super) fn start_process(&mut self) {
-        if matches!(self.process, Process::Awaited) {
-            self.epoch += 1;
-            self.process = Process::Starting { since: self.now };
-            self.last_noise.clear();
-            self.slot_is_wanted = false;
-            self.tell_agent(AgentOp::Start { resume: self.saved.native.clone() });
+    fn drive_quiet_agent(&mut self) {
+        let (can_go_on, is_paused) = (self.can_go_on(), self.pause().is_some());
+        let Process::Ready(live) = &mut self.process else { return };
+        (live.interrupted_at, live.is_yielding) = (None, false);
+        // Giving way ends background tasks, so a session that has some keeps its slot for longer.
+        let share = if self.saved.tasks.is_empty() { SLOT_QUANTUM } else { self.limits.idle_timeout };
+        let must_give_way = self.slot_is_wanted && self.now.since(live.since) >= share;
+        let is_done_with = self.draining || self.process_is_stale || is_paused;
+        match &self.saved.turn {
+            None if is_done_with || self.idle_limit() <= Some(self.now) => self.close_process(),
+            None => {}
+            Some(turn) if turn.runs_host_call() => {}
+            Some(turn) if !can_go_on || self.process_is_stale && turn.is_prompted() => self.park(),
+            Some(turn) if !turn.is_active() && (is_done_with || must_give_way) => self.close_process(),
+            Some(_) => self.prompt(),
+        }
+    }
+
+    pub(super) fn start_process(&mut self, spare: Option<String>) {
+        if !matches!(self.process, Process::Awaited) {
+            return;
+        }
+        self.epoch += 1;
+        self.process = Process::Starting { since: self.now };
+        self.last_noise.clear();
+        (self.slot_is_wanted, self.process_is_stale, self.dirty) = (false, false, true);
+        if mem::take(&mut self.saved.wants_reseed) {
+            self.discard_transcript("a new transcript was asked for".into());
+        }
+        let place =
+            self.saved.place.clone().or(spare).unwrap_or_else(|| self.new_uuid().simple().to_string());
+        self.saved.place = Some(place.clone());
+        let (resume, budget_usd) = (self.saved.native.clone(), self.budget_left());
+        self.tell_agent(AgentOp::Start(Start { place, resume, budget_usd }));
+    }
+
+    fn discard_transcript(&mut self, reason: String) {
+        (self.saved.native, self.dirty) = (None, true);
+        if let Some(turn) = &mut self.saved.turn {
+            turn.was_lost = true;
+        }
+        if self.saved.has_history {
+            self.emit(None, EventKind::SessionReseeded { reason });
         }
     }
 
@@ -150,7 +174,11 @@ impl Conversation {
                 last_progress: self.now,
                 outstanding: Vec::new(),
                 in_unprompted_run: false,
+                unheard: Vec::new(),
+                recap: None,
                 interrupted_at: None,
+                is_yielding: false,
+                expects_turn_until: Timestamp::default(),
                 is_briefed: false,
                 unconfirmed_native: None,
                 drops: 0,
@@ -168,13 +196,11 @@ impl Conversation {
 
     /// Starts again with a new transcript, at no cost to the turn.
     pub(super) fn resume_failed(&mut self, reason: String) {
-        if self.saved.native.take().is_none() {
+        if self.saved.native.is_none() {
             return self.give_up_on_process(Failure::permanent(FailureCode::StartFailed, reason));
         }
-        self.dirty = true;
-        if self.saved.has_history {
-            self.emit(None, EventKind::SessionReseeded { reason });
-        }
+        self.discard_transcript(reason);
+        self.cut_off_work();
         if let Some(turn) = self.saved.turn.as_mut().filter(|turn| turn.is_prompted()) {
             turn.phase = Phase::Started;
             turn.forget_writes();
@@ -236,6 +262,9 @@ impl Conversation {
                 self.fail_active_turn(Failure::transient(FailureCode::StartFailed, error));
             }
             Process::Ready(_) => self.suspend_turn(format!("the agent ended ({status})"), 1, &stderr),
+            Process::Killed { .. } if self.saved.ending.is_empty() => {
+                self.suspend_turn("the agent was killed, as it did not stop".into(), 0, "")
+            }
             _ => {}
         }
         for ending in &mut self.saved.ending {
@@ -260,6 +289,7 @@ impl Conversation {
     }
 
     pub(super) fn recover(&mut self, recovery: Recovery) {
+        self.note_tasks(Vec::new(), true);
         match recovery {
             Recovery::Wake => self.suspend_turn("the host stopped".into(), 1, ""),
             Recovery::Crash(reason) => self.suspend_turn(reason, 1, ""),
@@ -282,9 +312,15 @@ impl Conversation {
         self.settle_endings();
         let exited = |error: String| Outcome::Failed(Failure::transient(FailureCode::AgentExited, error));
         self.end_aside(exited(reason.clone()));
+        self.hold_requests();
         self.cut_off_work();
         let Some(turn) = self.saved.turn.as_mut().filter(|turn| turn.is_prompted()) else { return };
-        turn.losses += losses;
+        (turn.losses, turn.was_lost) = (turn.losses + losses, true);
+        // A turn that waits parks as it is. Any other starts over from its messages.
+        let is_waiting = !turn.requests.is_empty() || turn.has_news() || self.now < turn.limited_until;
+        for member in turn.members.iter_mut().filter(|member| member.delivery != Delivery::Answered) {
+            member.delivery = if is_waiting && member.taken { Delivery::Held } else { Delivery::Due };
+        }
         self.dirty = true;
         if turn.members.is_empty() {
             self.end_turn(exited(reason));
@@ -305,12 +341,20 @@ impl Conversation {
 
     fn forget_process(&mut self) -> Process {
         self.epoch += 1;
+        self.note_tasks(Vec::new(), true);
         mem::replace(&mut self.process, Process::Absent)
+    }
+
+    /// A runtime that started after the failure may well have the fix.
+    pub(crate) fn forget_failures_before(&mut self, time: Timestamp) {
+        if self.saved.failed_at < time {
+            (self.saved.failed_starts, self.saved.not_before) = Default::default();
+        }
     }
 
     fn back_off(&mut self) {
         let wait = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(self.saved.failed_starts));
-        self.saved.not_before = self.now + wait.min(MAX_BACKOFF);
+        (self.saved.failed_at, self.saved.not_before) = (self.now, self.now + wait.min(MAX_BACKOFF));
         self.saved.failed_starts = self.saved.failed_starts.saturating_add(1);
         self.dirty = true;
     }

@@ -11,6 +11,8 @@ use crate::protocol::{CallId, Event, EventKind, MessageId, TurnId, text::head};
 const MAX_RECAP_BYTES: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 20_000;
 const MAX_CALL_BYTES: usize = 500;
+/// The newest results of the turn that goes on may be news to the agent, and are not cut so short.
+const MAX_NEWS_BYTES: usize = 100_000;
 /// Bounds the reading of a log whose events add nothing.
 const MAX_EVENTS: usize = 10_000;
 
@@ -20,6 +22,8 @@ pub(crate) struct Scope {
     /// It covers the events before this sequence.
     pub before: u64,
     pub turn_id: TurnId,
+    /// The agent knows the turn up to this sequence. `None` if its transcript cannot be trusted.
+    pub heard_until: Option<u64>,
     /// An earlier generation has worked on the turn.
     pub is_continued: bool,
     /// The agent has no transcript, so it needs the earlier turns too.
@@ -34,6 +38,7 @@ pub(crate) struct Recap {
     in_turn: usize,
     results: HashMap<CallId, Value>,
     bytes: usize,
+    news_bytes: usize,
     events: usize,
     is_whole: bool,
 }
@@ -46,6 +51,7 @@ impl Recap {
             in_turn: 0,
             results: HashMap::new(),
             bytes: 0,
+            news_bytes: 0,
             events: 0,
             is_whole: false,
         }
@@ -69,21 +75,45 @@ impl Recap {
     pub(crate) fn push(&mut self, event: &Event, message_text: Option<&str>) {
         let is_in_turn = event.turn_id.as_ref() == Some(&self.scope.turn_id);
         let is_turn_start = is_in_turn && matches!(event.kind, EventKind::TurnStarted { .. });
-        self.is_whole = event.sequence == Some(1) || is_turn_start && !self.scope.whole_conversation;
+        // Of what the agent has heard, only the starts of the calls that have ended since are needed.
+        let is_heard = event.sequence <= self.scope.heard_until;
+        self.is_whole = event.sequence == Some(1)
+            || is_turn_start && !self.scope.whole_conversation
+            || is_heard && self.results.is_empty();
         self.events += 1;
         let entry = match (&event.kind, message_text) {
+            (EventKind::ToolCallStarted { call_id, .. }, _)
+                if is_heard && !self.results.contains_key(call_id) =>
+            {
+                return;
+            }
+            (EventKind::ToolCallFinished { .. }, _) if is_heard => return,
             (_, Some(text)) => json!({"user": head(text, MAX_TEXT_BYTES)}),
-            (EventKind::AgentMessageCompleted { text, .. }, _) if self.scope.whole_conversation => {
-                json!({"assistant": head(text, MAX_TEXT_BYTES)})
+            (EventKind::AgentMessageCompleted { text, partial, .. }, _) if self.scope.whole_conversation => {
+                json!({if *partial { "assistant, cut short" } else { "assistant" }: head(text, MAX_TEXT_BYTES)})
+            }
+            (EventKind::TurnCancelled { .. } | EventKind::TurnSuperseded { .. }, _)
+                if self.scope.whole_conversation =>
+            {
+                json!({"host": "The user stopped the work above. Do not take it up again unasked."})
+            }
+            (EventKind::TurnFailed { failure, .. }, _) if self.scope.whole_conversation => {
+                json!({"host": format!("The work above failed ({}), and the user was told.", failure.code)})
             }
             (EventKind::ToolCallStarted { call_id, name, input }, _) => json!({
                 "tool": name,
                 "input": head(&input.to_string(), MAX_CALL_BYTES),
-                "outcome": self.results.remove(call_id).unwrap_or_else(|| "unknown".into()),
+                "outcome": self.results.remove(call_id).unwrap_or_else(|| "held for a person; not run".into()),
             }),
-            (EventKind::ToolCallFinished { call_id, is_error, content, outcome_unknown: false }, _) => {
-                let outcome =
-                    json!({if *is_error { "error" } else { "result" }: head(content, MAX_CALL_BYTES)});
+            (EventKind::ToolCallFinished { call_id, is_error, content, outcome_unknown }, _) => {
+                let room = if is_in_turn { MAX_NEWS_BYTES.saturating_sub(self.news_bytes) } else { 0 };
+                let content = head(content, room.max(MAX_CALL_BYTES));
+                self.news_bytes += content.len();
+                let outcome = match (outcome_unknown, is_error) {
+                    (true, _) => "unknown".into(),
+                    (_, true) => json!({"error": content}),
+                    _ => json!({"result": content}),
+                };
                 self.results.insert(call_id.clone(), outcome);
                 return;
             }
@@ -93,6 +123,11 @@ impl Recap {
         self.bytes += line.len();
         self.in_turn += usize::from(is_in_turn);
         self.newest_first.push(line);
+    }
+
+    /// The log has nothing older.
+    pub(crate) fn reach_start(&mut self) {
+        self.is_whole = true;
     }
 
     pub(crate) fn finish(self) -> String {
@@ -105,10 +140,10 @@ impl Recap {
             text.push('\n');
         }
         if self.scope.is_continued {
-            text += "Your work on the message below was cut off, and you have been restarted. Carry on with it.\n";
+            text += "Your work on the user's message was stopped for a while. Carry on with it now.\n";
         }
         if !this_turn.is_empty() {
-            text += "You had already done the following. A call whose outcome is \"unknown\" may or may not \
+            text += "This is what became of your work on it. A call whose outcome is \"unknown\" may or may not \
                      have taken effect, so check before you repeat it.\n";
             text += &lines(this_turn);
             text.push('\n');

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ending::Ending, turn::Turn};
+use super::{control::Pause, ending::Ending, turn::Turn};
 use crate::protocol::{StoreError, Timestamp, record::SessionRecord};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -17,11 +17,24 @@ pub(super) struct Saved {
     pub aside: Option<Turn>,
     /// The turn in flight.
     pub turn: Option<Turn>,
+    /// Names the session's directory, once it has one.
+    pub place: Option<String>,
     /// The agent's own transcript.
     pub native: Option<String>,
     /// An earlier turn reached the agent, so a new transcript must be seeded.
     pub has_history: bool,
+    /// The next process is to start a new transcript.
+    pub wants_reseed: bool,
+    /// The agent's background tasks.
+    pub tasks: Vec<String>,
+    pub is_paused: bool,
+    /// The pause that the log last told of.
+    pub announced_pause: Option<Pause>,
+    /// Stands in for the agent's.
+    pub budget_usd: Option<f64>,
+    pub is_erasing: bool,
     pub failed_starts: u32,
+    pub failed_at: Timestamp,
     /// No process starts before this.
     pub not_before: Timestamp,
 }

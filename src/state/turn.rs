@@ -4,10 +4,11 @@ use std::{mem, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conversation, calls::OpenCall};
+use super::{Conversation, calls::OpenCall, requests::Request};
 use crate::protocol::{
-    EventKind, MessageId, MessageState, TurnId, Usage,
-    frame::{Answer, WireId},
+    EventKind, MessageId, MessageState, Timestamp, TurnId, Usage,
+    frame::{Answer, Call, WireId},
+    policy::is_host_tool_name,
     record::MessageRecord,
 };
 
@@ -23,6 +24,17 @@ pub(super) struct Turn {
     pub members: Vec<Member>,
     pub calls: Vec<OpenCall>,
     pub host_calls: u32,
+    pub requests: Vec<Request>,
+    /// Calls that were approved while they were held. Each may run once.
+    pub grants: Vec<Call>,
+    /// The sequence at which a held call was last answered, and the one up to which the agent knows the log.
+    pub news_at: u64,
+    pub heard_until: u64,
+    /// A process was lost since the agent last heard from the host, so its transcript may lack anything.
+    pub was_lost: bool,
+    /// The provider's rate limit, and how often the turn has met one.
+    pub limited_until: Timestamp,
+    pub rate_limits: u32,
     /// How often the turn has lost its process.
     pub losses: u32,
     /// The latest answer, while a steer is still to be answered.
@@ -41,7 +53,7 @@ pub(super) enum Phase {
     /// This generation has a slot, but the agent has been told nothing.
     Started,
     Prompted,
-    /// A generation ended for this reason, and the next waits for a slot.
+    /// A generation ended for this reason, and the next waits: for a slot, or parked.
     Suspended(String),
 }
 
@@ -51,7 +63,7 @@ pub(super) struct Member {
     pub role: Role,
     /// Some generation of the agent has taken it.
     pub taken: bool,
-    pub answered: bool,
+    pub delivery: Delivery,
     /// Its write to the current process.
     #[serde(skip)]
     pub wire: Option<WireId>,
@@ -65,6 +77,16 @@ pub(super) enum Role {
     Steer,
     /// Shares the turn's outcome, whatever that is.
     StrictSteer,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Delivery {
+    /// The agent must be given it, or has been and must answer.
+    Due,
+    /// The agent was working on it when the turn parked, and need not be given it again.
+    Held,
+    Answered,
 }
 
 impl Member {
@@ -82,6 +104,13 @@ impl Turn {
             members: Vec::new(),
             calls: Vec::new(),
             host_calls: 0,
+            requests: Vec::new(),
+            grants: Vec::new(),
+            news_at: 0,
+            heard_until: 0,
+            was_lost: false,
+            limited_until: Timestamp::default(),
+            rate_limits: 0,
             losses: 0,
             answer: Answer::default(),
             usage: Usage::default(),
@@ -103,17 +132,33 @@ impl Turn {
         matches!(self.phase, Phase::Started | Phase::Prompted)
     }
 
-    pub(super) fn awaits_approval(&self) -> bool {
-        self.calls.iter().any(|call| call.approval.is_some())
+    pub(super) fn has_news(&self) -> bool {
+        self.news_at > self.heard_until
+    }
+
+    /// Whether the agent is blocked on a person.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.requests.iter().any(|request| request.waiter.is_some())
+    }
+
+    pub(super) fn runs_host_call(&self) -> bool {
+        self.calls.iter().any(|call| call.is_admitted && is_host_tool_name(&call.name))
+    }
+
+    /// Whether an answer from the agent would be the end of it.
+    pub(super) fn is_answered(&self) -> bool {
+        self.members.iter().all(|member| member.delivery != Delivery::Due)
+            && self.requests.is_empty()
+            && !self.has_news()
     }
 
     pub(super) fn message_ids(&self) -> Vec<MessageId> {
         self.members.iter().map(|member| member.message.id.clone()).collect()
     }
 
-    /// The members that the current process has yet to be given.
-    pub(super) fn unsent(&mut self) -> impl Iterator<Item = &mut Member> {
-        self.members.iter_mut().filter(|member| !member.answered && member.wire.is_none())
+    /// Whether there is a member that the current process has yet to be given.
+    pub(super) fn has_unsent(&self) -> bool {
+        self.members.iter().any(|member| member.delivery == Delivery::Due && member.wire.is_none())
     }
 
     pub(super) fn written_as(&mut self, wire: WireId) -> impl Iterator<Item = &mut Member> {
@@ -136,7 +181,7 @@ impl Conversation {
         let state = if turn.phase == Phase::Waiting { MessageState::Queued } else { MessageState::Running };
         let message = MessageRecord { state, rank: None, turn_id: Some(turn.id.clone()), ..message };
         self.facts.put_message(&message);
-        turn.members.push(Member { message, role, taken: false, answered: false, wire: None });
+        turn.members.push(Member { message, role, taken: false, delivery: Delivery::Due, wire: None });
     }
 
     /// Logs that the turn in flight has a slot, for its first generation or its next.

@@ -17,8 +17,8 @@ pub(crate) use self::{
     sqlite::Sqlite,
 };
 use crate::protocol::{
-    Approval, ApprovalId, Event, MessageId, SessionId, SessionInfo, StoreError, Timestamp,
-    record::{ApprovalRecord, Commit, MessageRecord, StoredSession},
+    Approval, Event, MessageId, RequestId, SessionId, SessionInfo, StoreError, Timestamp,
+    record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
 
 pub(crate) type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
@@ -36,19 +36,23 @@ pub(crate) trait Store: Send + Sync {
     fn load(&self, session: &SessionId) -> Stored<Option<StoredSession>>;
 
     /// At most `limit` events, and at least one if there is any.
-    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Vec<Event>>;
+    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Page>;
 
+    /// `None` also for a session that has been erased.
     fn info(&self, session: &SessionId) -> Stored<Option<SessionInfo>>;
 
     fn message(&self, session: &SessionId, id: &MessageId) -> Stored<Option<MessageRecord>>;
 
-    fn approval(&self, id: &ApprovalId) -> Stored<Option<ApprovalRecord>>;
+    fn request(&self, id: &RequestId) -> Stored<Option<RequestRecord>>;
 
     /// Of all sessions, oldest first.
-    fn pending_approvals(&self) -> Stored<Vec<Approval>>;
+    fn pending_requests(&self) -> Stored<Vec<Approval>>;
 
-    /// Sessions whose `wake_at` has come.
-    fn due(&self, now: Timestamp) -> Stored<Due>;
+    /// Sessions whose `wake_at` has come; `at_start`, also those that wait for a start.
+    fn due(&self, now: Timestamp, at_start: bool) -> Stored<Due>;
+
+    /// Idle sessions that have not changed since `time`, in order of id.
+    fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>>;
 
     /// Finishes what is under way and gives up ownership. Later calls fail.
     fn close(&self);
@@ -60,6 +64,14 @@ pub(crate) enum Cursor {
     After(u64),
     /// Newest first, from the event before this sequence.
     Before(u64),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Page {
+    pub events: Vec<Event>,
+    /// The events up to this sequence have been erased.
+    pub erased_through: u64,
+    pub last_sequence: u64,
 }
 
 #[derive(Debug, PartialEq)]

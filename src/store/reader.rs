@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Cursor, Feed, Store, feed::Live};
+use super::{Cursor, Feed, Page, Store, feed::Live};
 use crate::protocol::{Event, EventKind, MessageId, SessionId, StoreError, frame::Voice};
 
 const PAGE_EVENTS: usize = 256;
@@ -16,16 +16,22 @@ pub(crate) struct Log {
 }
 
 impl Log {
-    /// An event that is known to be stored.
-    pub(crate) async fn event(&self, sequence: u64) -> Result<Arc<Event>, StoreError> {
+    /// An event that is known to have been stored. `None` if it has been erased since.
+    pub(crate) async fn event(&self, sequence: u64) -> Result<Option<Arc<Event>>, StoreError> {
         if let Some(event) = self.feed.live().recent(sequence) {
-            return Ok(event.clone());
+            return Ok(Some(event.clone()));
         }
-        let event = self.page(sequence - 1, 1).await?.pop();
-        event.map(Arc::new).ok_or_else(|| self.damage_at(sequence))
+        Ok(self
+            .page(sequence - 1, 1)
+            .await?
+            .events
+            .pop()
+            .filter(|it| it.sequence == Some(sequence))
+            .map(Arc::new))
     }
 
-    /// Waits for the outcome of the message accepted at `accepted`. `None` means a shutdown came first.
+    /// Waits for the outcome of the message accepted at `accepted`. `None` if it is erased, or the
+    /// runtime shuts down first.
     pub(crate) async fn outcome(
         &self,
         id: &MessageId,
@@ -36,12 +42,15 @@ impl Log {
                 let mut live = self.feed.live();
                 (live.await_outcome(id), live.recent(accepted).is_none(), live.is_closed)
             };
-            if may_be_old
-                && !is_closed
-                && let Some(settled) = self.store.message(&self.session, id).await?.and_then(|it| it.settled)
-            {
-                let event = self.event(settled).await?;
-                self.feed.live().announce_outcome(id, &event);
+            if may_be_old && !is_closed {
+                let stored = self.store.message(&self.session, id).await?;
+                let Some(message) = stored.filter(|message| message.accepted == accepted) else {
+                    return Ok(None);
+                };
+                if let Some(settled) = message.settled {
+                    let Some(event) = self.event(settled).await? else { return Ok(None) };
+                    self.feed.live().announce_outcome(id, &event);
+                }
             }
             match outcome.await {
                 Err(_) if !is_closed => {}
@@ -54,18 +63,25 @@ impl Log {
         if let Some(head) = self.feed.live().head {
             return Ok(head);
         }
-        let stored = self.store.info(&self.session).await?.map_or(0, |info| info.last_sequence);
+        let stored = self.page(0, 0).await?.last_sequence;
         // An actor that woke meanwhile knows better.
         Ok(*self.feed.live().head.get_or_insert(stored))
     }
 
-    /// Stored events after `after`, checked for gaps.
-    pub(crate) async fn page(&self, after: u64, limit: usize) -> Result<Vec<Event>, StoreError> {
+    /// Stored events after `after`, or after those that were erased, checked for gaps.
+    pub(crate) async fn page(&self, after: u64, limit: usize) -> Result<Page, StoreError> {
         let page = self.store.events(&self.session, Cursor::After(after), limit).await?;
-        match page.iter().zip(1..).find(|(event, nth)| event.sequence != Some(after + nth)) {
-            Some((_, nth)) => Err(self.damage_at(after + nth)),
-            None => Ok(page),
+        let mut last = after.max(page.erased_through);
+        for event in &page.events {
+            last += 1;
+            if event.sequence != Some(last) {
+                return Err(self.damage_at(last));
+            }
         }
+        if page.events.is_empty() && limit > 0 && last < page.last_sequence {
+            return Err(self.damage_at(last + 1));
+        }
+        Ok(page)
     }
 
     pub(crate) fn damage_at(&self, sequence: u64) -> StoreError {
@@ -121,9 +137,13 @@ impl Reader {
                 Some(head) if self.cursor < head => {
                     let limit =
                         usize::try_from(head - self.cursor).map_or(PAGE_EVENTS, |left| left.min(PAGE_EVENTS));
-                    self.ahead.extend(self.log.page(self.cursor, limit).await?.into_iter().map(Arc::new));
-                    if self.ahead.is_empty() {
+                    let page = self.log.page(self.cursor, limit).await?;
+                    if page.erased_through > self.cursor {
+                        self.cursor = page.erased_through;
+                    } else if page.events.is_empty() {
                         return Err(self.log.damage_at(self.cursor + 1));
+                    } else {
+                        self.ahead.extend(page.events.into_iter().map(Arc::new));
                     }
                 }
                 _ if is_closed => return Ok(None),

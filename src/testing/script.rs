@@ -28,8 +28,9 @@ pub enum Step {
     Type(Duration, String),
     /// `[[flood N]]`: a message of this many 20-byte deltas, at full speed.
     Flood(usize),
-    /// `[[tool NAME JSON]]`: a call to a host tool, or to `shell`, `read`, `edit` or `web` with the input of
-    /// Claude's `Bash`, `Read`, `Write` or `WebFetch`. The fake asks leave for those, and then runs nothing.
+    /// `[[tool NAME JSON]]`: a call to a host tool, or to `shell`, `read`, `edit`, `web` or `question` with
+    /// the input of Claude's `Bash`, `Read`, `Write`, `WebFetch` or `AskUserQuestion`. The fake asks leave for
+    /// those, and then runs nothing.
     Call(String, Value),
     /// `[[recall]]`: a message that lists, as JSON, every text that the agent has been given.
     Recall,
@@ -39,6 +40,10 @@ pub enum Step {
     Hang,
     /// `[[status CODE]]`: the model's API answers with this HTTP error.
     Status(u16),
+    /// `[[limited SECONDS]]`: the model's API answers 429, and names this long a wait.
+    Limited(u64),
+    /// `[[tokens N]]`: the reply reports this many input tokens. Only the mock.
+    Tokens(u64),
     /// `[[once STEP]]`: the step, but only the first time that this text is played.
     Once(Box<Step>),
     /// `[[freeze]]`: silence, and deafness to interrupts. Only the fake.
@@ -51,6 +56,8 @@ pub enum Step {
     Stderr(String),
     /// `[[unprompted TEXT]]`: after this turn, one that nobody asked for, which says this. Only the fake.
     Unprompted(String),
+    /// `[[background MS]]`: a background task, which ends after this long. Only the fake.
+    Background(Duration),
 }
 
 impl Script {
@@ -111,6 +118,7 @@ pub(super) fn native_tool_name(name: &str) -> String {
         "read" => "Read".into(),
         "edit" => "Write".into(),
         "web" => "WebFetch".into(),
+        "question" => "AskUserQuestion".into(),
         _ if name.starts_with("mcp__") || name.starts_with(char::is_uppercase) => name.into(),
         _ => format!("mcp__host__{name}"),
     }
@@ -155,6 +163,9 @@ fn directive(text: &str, may_nest: bool) -> Option<(Step, &str)> {
         "sleep" => Step::Sleep(millis(argument)?),
         "hang" => Step::Hang,
         "status" => Step::Status(argument.parse().ok()?),
+        "limited" => Step::Limited(argument.parse().ok()?),
+        "tokens" => Step::Tokens(argument.parse().ok()?),
+        "background" => Step::Background(millis(argument)?),
         "freeze" => Step::Freeze,
         "exit" => Step::Exit(argument.parse().ok()?),
         "stdout" => Step::Stdout(argument.into()),

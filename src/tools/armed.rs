@@ -47,19 +47,35 @@ impl ArmedTurn {
         call: Call,
         abandoned: &CancellationToken,
     ) -> Result<ToolOutput, String> {
+        self.record(call.id.clone(), self.attempt(toolbox, call), abandoned).await
+    }
+
+    /// Runs a call that has been logged and approved already, if its tool is still there and allowed.
+    pub(crate) async fn run_approved(&self, toolbox: &Toolbox, call: Call) {
         let call_id = call.id.clone();
+        let running = async { self.run(toolbox.vet(&call).map_err(CallResult::error)?, call).await };
+        let _ = self.record(call_id, running, &CancellationToken::new()).await;
+    }
+
+    async fn record(
+        &self,
+        call_id: CallId,
+        attempt: impl Future<Output = Result<ToolOutput, CallResult>>,
+        abandoned: &CancellationToken,
+    ) -> Result<ToolOutput, String> {
         let outcome = tokio::select! {
             biased;
-            () = self.ended.cancelled() => Err(CallResult::cut_off()),
+            // Whoever disarmed the turn records what it cut off.
+            () = self.ended.cancelled() => return Err(CallResult::cut_off().content),
             () = abandoned.cancelled() => Err(CallResult::cut_off()),
-            outcome = self.attempt(toolbox, call) => outcome,
+            outcome = attempt => outcome,
         };
         let record = outcome.as_ref().map_or_else(Clone::clone, |output| {
             let images = output.images.iter().map(|_| "[image]");
             let parts = Vec::from_iter(
                 [output.text.as_str()].into_iter().filter(|text| !text.is_empty()).chain(images),
             );
-            CallResult { content: parts.join("\n"), is_error: false, outcome_unknown: false }
+            CallResult::success(parts.join("\n"))
         });
         self.log.end(call_id, record).await;
         outcome.map_err(|result| result.content)

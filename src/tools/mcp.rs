@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, future::ready, sync::Arc};
 
+use parking_lot::Mutex;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
@@ -31,7 +32,7 @@ type Reply = Arc<dyn Fn(Value) + Send + Sync>;
 pub(crate) struct McpSession {
     inbound: mpsc::Sender<Box<ClientJsonRpcMessage>>,
     reply: Reply,
-    _service: RunningService<RoleServer, Handler>,
+    service: RunningService<RoleServer, Handler>,
 }
 
 impl McpSession {
@@ -43,8 +44,15 @@ impl McpSession {
         let (inbound, receiver) = mpsc::channel(BACKLOG);
         let reply: Reply = Arc::new(reply);
         let transport = Relay { inbound: receiver, reply: reply.clone() };
-        let service = rmcp::service::serve_directly(Handler { toolbox, dialect }, transport, None);
-        Self { inbound, reply, _service: service }
+        let service =
+            rmcp::service::serve_directly(Handler { toolbox: Mutex::new(toolbox), dialect }, transport, None);
+        Self { inbound, reply, service }
+    }
+
+    /// Serves other tools from now on, and tells the agent to list them.
+    pub(crate) fn replace_tools(&self, toolbox: Arc<Toolbox>) {
+        *self.service.service().toolbox.lock() = toolbox;
+        (self.reply)(json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"}));
     }
 
     pub(crate) fn receive(&self, message: &Value, armed: Option<&Arc<ArmedTurn>>) {
@@ -90,13 +98,13 @@ impl Transport<RoleServer> for Relay {
 }
 
 struct Handler {
-    toolbox: Arc<Toolbox>,
+    toolbox: Mutex<Arc<Toolbox>>,
     dialect: McpDialect,
 }
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
             .with_server_info(Implementation::new(HOST_SERVER, env!("CARGO_PKG_VERSION")))
     }
 
@@ -107,7 +115,8 @@ impl ServerHandler for Handler {
     ) -> Result<ListToolsResult, ErrorData> {
         let meta =
             Map::from_iter(self.dialect.large_results.map(|(key, limit)| (key.to_owned(), limit.into())));
-        let listed = self.toolbox.tools().map(|tool| {
+        let toolbox = self.toolbox.lock().clone();
+        let listed = toolbox.tools().map(|tool| {
             let schema = tool.schema.as_object().cloned().unwrap_or_default();
             rmcp::model::Tool::new(tool.name.clone(), tool.description.clone(), schema)
                 .with_meta(MetaObject(meta.clone()))
@@ -129,8 +138,9 @@ impl ServerHandler for Handler {
             name: request.name.into(),
             input: storable(request.arguments.unwrap_or_default().into()),
         };
+        let toolbox = self.toolbox.lock().clone();
         let outcome = match context.extensions.get::<Arc<ArmedTurn>>() {
-            Some(turn) => turn.call(&self.toolbox, call, &context.ct).await,
+            Some(turn) => turn.call(&toolbox, call, &context.ct).await,
             None => Err("No tool call is expected now, because no turn is running.".into()),
         };
         Ok(match outcome {

@@ -1,6 +1,6 @@
 //! An agent's host tools, checked once at start.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
@@ -18,7 +18,7 @@ const MAX_NAME_BYTES: usize = 53;
 
 pub(crate) struct Toolbox {
     /// In the order in which they were declared.
-    tools: Vec<Checked>,
+    tools: Vec<Arc<Checked>>,
 }
 
 pub(super) struct Checked {
@@ -45,12 +45,18 @@ impl Toolbox {
                 compile_schema(&tool.schema).map_err(|problem| format!("tool {name:?}: {problem}"))?;
             let (timeout, ruling) =
                 (tool.timeout.unwrap_or(default_timeout), policy.rule(name, None, Reach::Safe));
-            toolbox.tools.push(Checked { tool, timeout, ruling, validator });
+            toolbox.tools.push(Arc::new(Checked { tool, timeout, ruling, validator }));
         }
         Ok(toolbox)
     }
 
-    fn has(&self, name: &str) -> bool {
+    pub(crate) fn only(&self, names: &[String]) -> Self {
+        Self {
+            tools: self.tools.iter().filter(|checked| names.contains(&checked.tool.name)).cloned().collect(),
+        }
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
         self.tools().any(|tool| tool.name == name)
     }
 

@@ -104,6 +104,11 @@ async fn no_credential_fails_as_auth_and_an_existing_login_works() {
     rig.place.write("home/.claude/.credentials.json", json!({"claudeAiOauth": login}).to_string());
     assert_eq!(run(&mut without_key()).await.stdout, "echo: hi\n");
     assert_eq!(rig.model.requests().pop().unwrap().credential.unwrap(), "Bearer a-dummy-login");
+
+    std::fs::remove_file(rig.place.path("home/.claude/.credentials.json")).unwrap();
+    rig.place.write("home/.claude.json", json!({"primaryApiKey": "a-dummy-console-key"}).to_string());
+    assert_eq!(run(&mut without_key()).await.stdout, "echo: hi\n");
+    assert_eq!(rig.model.requests().pop().unwrap().credential.unwrap(), "a-dummy-console-key");
 }
 
 #[tokio::test]

@@ -74,7 +74,18 @@ async fn only_the_listed_tools_are_offered_and_no_settings_are_inherited() {
     let tools = rig.offered_tools();
     assert_eq!(
         tools,
-        ["Bash", "Edit", "Glob", "Grep", "NotebookEdit", "Read", "WebFetch", "WebSearch", "Write"]
+        [
+            "AskUserQuestion",
+            "Bash",
+            "Edit",
+            "Glob",
+            "Grep",
+            "NotebookEdit",
+            "Read",
+            "WebFetch",
+            "WebSearch",
+            "Write"
+        ]
     );
     assert!(!rig.place.path("hooked").exists() && !rig.last_request().to_string().contains("own notes"));
 }

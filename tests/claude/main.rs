@@ -5,6 +5,8 @@ mod common;
 
 mod conversation;
 mod isolation;
+mod parking;
+mod restart;
 mod settings;
 mod steering;
 mod tools;

@@ -120,7 +120,7 @@ async fn an_interrupt_withdraws_the_approval_that_the_turn_waits_for() {
     let approval = approval(&session, &message).await;
     session.interrupt().await.unwrap();
     assert_eq!(cancellation(&message).await, "interrupted");
-    assert_eq!(runtime.approve(approval.id).await.unwrap_err().code(), "approval_settled");
+    assert_eq!(runtime.approve(approval.id).await.unwrap_err().code(), "request_settled");
     assert_eq!(ask(&session, "[[say next]]").await, "next");
     assert!(rig.place.find(|path| path.ends_with("never")).is_empty());
     checked_log(&session).await;
@@ -142,10 +142,13 @@ done"#;
 #[tokio::test]
 async fn another_mcp_server_is_handed_to_the_cli_and_asks_unless_allowed() {
     let rig = Rig::new().await;
-    let script = rig.place.write("server.sh", MCP_SERVER);
-    let server = || McpServer::stdio(["sh", script.to_str().unwrap()], [("GREETING".into(), "ahoy".into())]);
-    let agent =
-        Agent::claude().mcp_server("ours", server()).mcp_server("theirs", server()).allow(["mcp__ours"]);
+    rig.place.write("project/server.sh", MCP_SERVER);
+    let server = || McpServer::stdio(["sh", "server.sh"], [("GREETING".into(), "ahoy".into())]);
+    let agent = Agent::claude()
+        .relative_to(rig.place.path("project"))
+        .mcp_server("ours", server())
+        .mcp_server("theirs", server())
+        .allow(["mcp__ours"]);
     let (runtime, session) = rig.start(agent).await;
     assert_eq!(ask(&session, "[[tool mcp__ours__greet {}]]").await, "tool result: ahoy");
     let message = send(&session, "[[tool mcp__theirs__greet {}]]").await;

@@ -11,8 +11,8 @@ use std::{
 
 use serde_json::{Value, json};
 use steerage::{
-    Agent, Approval, Builder, Error, Event, EventKind, Events, Failure, Message, Runtime, Session, Steer,
-    Tool, testing::Script,
+    Agent, Approval, Builder, Error, Event, EventKind, Events, Failure, Message, Runtime, Session, Status,
+    Steer, Tool, testing::Script,
 };
 use tempfile::TempDir;
 use tokio::sync::{mpsc, oneshot};
@@ -167,10 +167,26 @@ pub async fn approval(session: &Session, message: &Message) -> Approval {
     .unwrap()
 }
 
+pub async fn status_becomes(session: &Session, wanted: Status) {
+    let info = session.info().await.unwrap().unwrap();
+    let (mut events, mut status) = (session.events(info.last_sequence), json!(info.status));
+    while status != json!(wanted) {
+        status = payload(&next_of(&mut events, "session.status.changed").await)["status"].take();
+    }
+}
+
+pub async fn asleep(runtime: &Runtime, session: &Session) {
+    eventually(|| runtime.tree().supervisor(session.id()).is_none()).await;
+}
+
+/// How the note begins that an agent gets when its turn goes on.
+pub const NOTE: &str = "This note is from the program that hosts you";
+
 pub async fn log(session: &Session) -> Vec<Event> {
-    let mut log = Vec::new();
+    let mut log: Vec<Event> = Vec::new();
     loop {
-        let page = session.history(log.len() as u64, 1_000).await.unwrap();
+        let page =
+            session.history(log.last().and_then(|event| event.sequence).unwrap_or(0), 1_000).await.unwrap();
         if page.is_empty() {
             return log;
         }
@@ -188,7 +204,7 @@ pub async fn checked_log(session: &Session) -> Vec<Event> {
     let (mut open_messages, mut open_calls, mut ended_turns) =
         (HashSet::new(), HashSet::new(), HashSet::new());
     let (mut in_line, mut generations) = (Vec::new(), HashMap::new());
-    for (event, sequence) in log.iter().zip(1..) {
+    for (event, sequence) in log.iter().zip(log.first().and_then(|event| event.sequence).unwrap_or(1)..) {
         assert_eq!(event.sequence, Some(sequence));
         assert!(!ended_turns.contains(&event.turn_id), "{event:?} follows the end of its turn");
         let generation = generations.entry(&event.turn_id).or_insert(event.turn_generation);

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use super::{Session, prompt};
+use super::{Message, Session, prompt};
 use crate::{
     actors::{
         bridge::{self, Asker},
-        machine::{self, Order},
+        machine::{self, Opening, Order},
+        outlet::Listener,
     },
+    machine::Place,
     protocol::{StoreError, TurnId, frame::Command},
     state::{AgentOp, Effect},
     tools::ArmedTurn,
@@ -29,37 +31,87 @@ impl Session {
                 Effect::Admit { call_id, verdict } => {
                     drop(self.admissions.remove(&call_id).map(|it| it.send(verdict)))
                 }
+                Effect::Run(call) => {
+                    self.agent
+                        .clone()
+                        .into_iter()
+                        .for_each(|agent| self.tell_bridge(bridge::Message::Run(call.clone().into(), agent)));
+                }
+                Effect::ListTools => {
+                    let asker = self
+                        .asker()
+                        .filter(|asker| self.slot.is_some() && asker.agent.settings.has_host_tools);
+                    asker.into_iter().for_each(|asker| self.tell_bridge(bridge::Message::ListTools(asker)));
+                }
+                Effect::RemoveFiles { place } => self.remove_files(place),
             }
         }
         Ok(())
     }
 
+    /// The current process, as the bridge must know it to answer.
+    fn asker(&self) -> Option<Asker> {
+        Some(Asker {
+            agent: self.agent.clone()?,
+            machine: self.siblings.as_ref()?.machine.clone(),
+            epoch: self.conversation.epoch(),
+            place: self.conversation.place()?.to_owned(),
+        })
+    }
+
     async fn operate(&mut self, epoch: u64, op: AgentOp) -> Result<(), StoreError> {
-        let (Some(agent), Some(siblings)) = (self.agent.clone(), &self.siblings) else { return Ok(()) };
-        let machine = siblings.machine.clone();
+        let Some(asker) = self.asker() else { return Ok(()) };
         let order = match op {
-            AgentOp::Start { resume } => Order::Start { agent, resume, session: self.myself.clone() },
-            AgentOp::Prompt { wire, messages, recap } => {
-                let parts = Box::pin(prompt::compose(&self.seat.log, &messages, recap)).await?;
+            AgentOp::Start(start) => {
+                let (feed, redactor) = (self.seat.log.feed.clone(), asker.agent.redactor.clone());
+                let listener = Listener { session: self.myself.clone(), epoch, feed, redactor };
+                Order::Start(Box::new(Opening {
+                    agent: asker.agent,
+                    start,
+                    listener,
+                    spare: self.spare.take(),
+                }))
+            }
+            AgentOp::Prompt { wire, retold, recap, messages } => {
+                let parts = Box::pin(prompt::compose(&self.seat.log, &retold, recap, &messages)).await?;
                 Order::Write(Command::Prompt { wire, parts })
             }
+            AgentOp::Yield => Order::Write(Command::Yield),
             AgentOp::Interrupt => Order::Write(Command::Interrupt),
             AgentOp::Close => Order::Close,
             AgentOp::Kill => Order::Kill,
             AgentOp::Serve(request) => {
-                self.tell_bridge(bridge::Message::Serve(Box::new(request), Asker { agent, machine, epoch }));
+                self.tell_bridge(bridge::Message::Serve(Box::new(request), asker));
                 return Ok(());
             }
         };
-        machine.send(machine::Message { epoch, order });
+        asker.machine.send(machine::Message { epoch, order });
         Ok(())
+    }
+
+    /// In a task, since a large workspace may take longer than a handler may.
+    fn remove_files(&mut self, place: Option<String>) {
+        let (place, myself) =
+            (place.map(|name| Place::new(&self.hub.settings.data_dir, name)), self.myself.clone());
+        self.removal = Some(AbortOnDropHandle::new(tokio::task::spawn_blocking(move || {
+            let removed = place.map_or(Ok(()), |place| {
+                place.remove().map_err(|error| StoreError::Unavailable {
+                    place: place.dir().display().to_string(),
+                    cause: format!("cannot erase it: {error}"),
+                })
+            });
+            myself.send(Message::FilesRemoved(removed));
+        })));
     }
 
     async fn arm(&mut self, turn_id: TurnId, opener: Option<u64>, calls_left: u32) -> Result<(), StoreError> {
         let metadata = match opener {
-            Some(sequence) => {
-                self.seat.log.event(sequence).await?.kind.content().map(|it| it.metadata.clone())
-            }
+            Some(sequence) => self
+                .seat
+                .log
+                .event(sequence)
+                .await?
+                .and_then(|event| Some(event.kind.content()?.metadata.clone())),
             None => None,
         };
         self.tell_bridge(bridge::Message::Arm(ArmedTurn {

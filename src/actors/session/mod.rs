@@ -5,25 +5,28 @@
 
 mod call_log;
 mod effects;
+mod mail;
 mod prompt;
 
 use std::{collections::HashMap, mem, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Hub, Letter, Profile, Role, Seat, bridge, journal, machine,
+    Hub, Profile, Role, Seat, bridge, journal, machine,
     node::{Address, Behavior, Handled},
     pool::{self, Slot},
+    running::Running,
     supervisor::Look,
 };
 use crate::{
     protocol::{
-        CallId, Error, MessageId, Result, StoreError, Timestamp,
-        frame::{Exit, Frame, Verdict},
-        record::{Commit, MessageRecord, Revision, StoredSession},
+        CallId, Result, StoreError, Timestamp,
+        frame::{Exit, Frame, Grant, Verdict},
+        record::{Commit, Revision, StoredSession},
     },
-    state::{Command, Conversation, Demand, Effect, Input, Receipt, Recovery, slots::Ticket},
+    state::{Conversation, Demand, Effect, Input, Recovery, slots::Ticket},
 };
 
 pub(super) enum Message {
@@ -42,6 +45,7 @@ pub(super) enum Message {
     Exited(u64, Exit),
     /// A call begins or ends. The sender hears once that is stored, and for a beginning, decided.
     Call(Box<Input>, oneshot::Sender<Verdict>),
+    FilesRemoved(Result<(), StoreError>),
     Tick,
     /// The runtime's phase has changed.
     Phase,
@@ -70,6 +74,9 @@ pub(super) struct Session {
     held: Held,
     admissions: HashMap<CallId, oneshot::Sender<Verdict>>,
     slot: Option<Slot>,
+    /// The process that the next start takes over.
+    spare: Option<Running>,
+    removal: Option<AbortOnDropHandle<()>>,
     reported: (Demand, Ticket),
 }
 
@@ -88,7 +95,7 @@ struct Held {
 
 impl Held {
     fn release(self) {
-        self.ended_calls.into_iter().for_each(|call| _ = call.send(Ok(())));
+        self.ended_calls.into_iter().for_each(|call| _ = call.send(Ok(Grant::default())));
     }
 }
 
@@ -102,7 +109,7 @@ impl Session {
     ) -> Self {
         seat.session.fill(myself.clone());
         Self {
-            conversation: Conversation::new(seat.id().clone(), hub.redactor.clone(), rand::random()),
+            conversation: Conversation::new(seat.id().clone(), rand::random()),
             hub,
             seat,
             myself,
@@ -116,6 +123,8 @@ impl Session {
             held: Held::default(),
             admissions: HashMap::new(),
             slot: None,
+            spare: None,
+            removal: None,
             reported: (Demand::Nothing, 0),
         }
     }
@@ -134,9 +143,11 @@ impl Session {
         self.seat.mailbox.recover(self.stored);
         self.seat.log.feed.restart(stored.as_ref().map_or(0, |stored| stored.record.info.last_sequence));
         if let Some(stored) = stored {
-            let agent = self.hub.agent(Some(&stored.record.info.agent)).ok().cloned();
+            let agent =
+                self.hub.agent(Some(&stored.record.info.agent)).map(|agent| agent.with(&stored.overrides));
             self.conversation.restore(stored)?;
-            self.bind(agent);
+            self.conversation.forget_failures_before(self.hub.started_at);
+            agent.into_iter().for_each(|agent| self.bind(agent));
         }
         self.hub
             .phase_input()
@@ -163,7 +174,9 @@ impl Session {
             }
             Message::Slot(slot) if self.conversation.demand() == Demand::Waiting => {
                 self.slot = Some(slot);
-                self.input(Input::SlotGranted);
+                let agent = self.agent.as_ref().filter(|_| self.conversation.can_use_spare());
+                self.spare = agent.and_then(|agent| self.hub.take_spare(agent));
+                self.input(Input::SlotGranted(self.spare.as_ref().map(|spare| spare.start.place.clone())));
             }
             Message::SlotWanted(is_wanted) => self.input(Input::SlotWanted(is_wanted)),
             Message::Frames(from, frames, credit) if from == epoch => {
@@ -179,6 +192,11 @@ impl Session {
                 }
                 self.input(*input);
             }
+            Message::FilesRemoved(removed) => {
+                removed?;
+                self.input(Input::FilesRemoved);
+                self.myself.send(Message::Mail);
+            }
             Message::Tick => self.input(Input::Tick),
             Message::Phase => self.hub.phase_input().into_iter().for_each(|input| self.input(input)),
             Message::Loaded(_) | Message::Slot(_) | Message::Frames(..) | Message::Exited(..) => {}
@@ -188,50 +206,6 @@ impl Session {
 
     fn input(&mut self, input: Input) {
         self.conversation.input(input, Timestamp::now());
-    }
-
-    fn bind(&mut self, agent: Option<Arc<Profile>>) {
-        if let Some(agent) = &agent {
-            self.conversation.bind(&agent.name, agent.settings.limits);
-            self.seat.gauge.lock().kill_grace = agent.settings.limits.kill_grace;
-        }
-        self.agent = agent;
-    }
-
-    async fn read_mail(&mut self) -> Result<(), StoreError> {
-        // One at a time, so that a stream of commands cannot keep commits and deadlines out.
-        let Some(letter) = self.seat.mailbox.peek() else { return Ok(()) };
-        let earlier = match &letter.command {
-            Command::Send { id, .. } if letter.may_repeat => self.find_message(id).await?,
-            _ => None,
-        };
-        let answer = self.decide(letter, earlier.as_ref());
-        if self.seat.mailbox.decide(self.conversation.revision(), answer) {
-            self.myself.send(Message::Mail);
-        }
-        Ok(())
-    }
-
-    fn decide(&mut self, letter: Letter, earlier: Option<&MessageRecord>) -> Result<Receipt> {
-        match (self.conversation.agent(), letter.agent.as_deref()) {
-            (Some(bound), Some(asked)) if bound != asked => {
-                return Err(Error::AgentMismatch { bound: bound.into(), asked: asked.into() });
-            }
-            (None, asked) if matches!(letter.command, Command::Send { strict: false, .. }) => {
-                self.bind(Some(self.hub.agent(asked)?.clone()));
-            }
-            _ => {}
-        }
-        self.conversation.command(letter.command, earlier, Timestamp::now())
-    }
-
-    async fn find_message(&mut self, id: &MessageId) -> Result<Option<MessageRecord>, StoreError> {
-        let committing = || self.committing.as_ref()?.commit.facts.message(id);
-        match self.conversation.unstored_message(id).or_else(committing) {
-            Some(message) => Ok(Some(message.clone())),
-            None if self.stored == 0 => Ok(None),
-            None => self.hub.store.message(self.seat.id(), id).await,
-        }
     }
 
     fn load(&self) {
@@ -255,6 +229,9 @@ impl Session {
         };
         result?;
         self.stored = revision;
+        if done.commit.facts.erases {
+            self.seat.log.feed.restart(done.commit.session.erased_through);
+        }
         self.seat.log.feed.publish(&done.commit.facts.events);
         self.seat.mailbox.answer_up_to(revision);
         done.held.release();
@@ -278,7 +255,7 @@ impl Session {
         self.keep_pool_informed();
         self.keep_supervisor_informed();
         if self.committing.is_none() && self.conversation.may_sleep() && self.seat.mailbox.is_empty() {
-            self.sleep(self.conversation.wake_at().filter(|_| self.agent.is_some()));
+            self.sleep(self.conversation.wake_at().filter(|time| *time != Timestamp::AT_NEXT_START));
         }
         Ok(())
     }
@@ -289,7 +266,9 @@ impl Session {
             self.reported = (demand, self.hub.ticket());
             self.report();
         }
-        self.slot.take_if(|_| matches!(demand, Demand::Nothing | Demand::Waiting));
+        if let Demand::Nothing | Demand::Waiting = demand {
+            (self.slot, self.spare) = (None, None);
+        }
     }
 
     fn report(&self) {

@@ -10,21 +10,29 @@ const PAGE_EVENTS: usize = 64;
 
 pub(super) async fn compose(
     log: &Log,
-    messages: &[u64],
+    retold: &[u64],
     recap: Option<Scope>,
+    messages: &[u64],
 ) -> Result<Vec<Part>, StoreError> {
     let mut parts = Vec::new();
+    add_messages(log, retold, &mut parts).await?;
     if let Some(scope) = recap {
         parts.push(Part::Text(read_recap(log, scope).await?));
     }
-    for &sequence in messages {
-        if let Some(content) = log.event(sequence).await?.kind.content() {
+    add_messages(log, messages, &mut parts).await?;
+    Ok(parts)
+}
+
+async fn add_messages(log: &Log, sequences: &[u64], parts: &mut Vec<Part>) -> Result<(), StoreError> {
+    for &sequence in sequences {
+        if let Some(content) = log.event(sequence).await?.as_ref().and_then(|event| event.kind.content()) {
             parts.extend(content.images.iter().cloned().map(Part::Image));
             // Model APIs refuse a blank block of text.
-            parts.extend((!content.text.trim().is_empty()).then(|| Part::Text(content.text.clone())));
+            parts
+                .extend((!content.text.trim().is_empty()).then(|| Part::Text(content.text_as_sent().into())));
         }
     }
-    Ok(parts)
+    Ok(())
 }
 
 async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
@@ -33,9 +41,13 @@ async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
     let mut page = Vec::new().into_iter();
     while recap.wants_more() {
         if page.len() == 0 {
-            page = log.store.events(&log.session, Cursor::Before(before), PAGE_EVENTS).await?.into_iter();
+            page =
+                log.store.events(&log.session, Cursor::Before(before), PAGE_EVENTS).await?.events.into_iter();
         }
-        let Some(event) = page.next() else { break };
+        let Some(event) = page.next() else {
+            recap.reach_start();
+            break;
+        };
         before = event.sequence.unwrap_or(0);
         let text = match recap.message_of(&event) {
             Some(id) => message_text(log, id).await?,
@@ -48,5 +60,5 @@ async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
 
 async fn message_text(log: &Log, id: &MessageId) -> Result<Option<String>, StoreError> {
     let Some(message) = log.store.message(&log.session, id).await? else { return Ok(None) };
-    Ok(log.event(message.accepted).await?.kind.content().map(|content| content.text.clone()))
+    Ok(log.event(message.accepted).await?.and_then(|event| Some(event.kind.content()?.text_as_sent().into())))
 }

@@ -12,6 +12,7 @@ pub(super) struct File {
     pub data_dir: Option<PathBuf>,
     pub max_active: Option<usize>,
     pub drain_timeout: Option<Span>,
+    pub retention: Option<Span>,
     pub handler_timeout: Option<Span>,
     #[serde(default)]
     pub agents: BTreeMap<String, AgentTable>,
@@ -29,6 +30,9 @@ pub(super) struct AgentTable {
     pub instructions_file: Option<PathBuf>,
     pub project_instructions: Option<bool>,
     pub output_schema: Option<Map<String, Value>>,
+    pub background_tasks: Option<bool>,
+    pub spares: Option<usize>,
+    pub budget_usd: Option<f64>,
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub builtin_tools: Option<bool>,
@@ -45,6 +49,7 @@ pub(super) struct AgentTable {
     pub kill_grace: Option<Span>,
     pub idle_timeout: Option<Span>,
     pub tool_timeout: Option<Span>,
+    pub approval_hold: Option<Span>,
     pub approval_timeout: Option<Span>,
     pub max_tool_calls: Option<u32>,
 }

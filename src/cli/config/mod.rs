@@ -56,19 +56,19 @@ impl Config {
         Ok(Self { file, source, project })
     }
 
-    pub(crate) fn agent_names(&self) -> Vec<String> {
-        self.file.agents.keys().cloned().collect()
-    }
-
     pub(crate) fn builder(&self) -> Result<Builder, CliError> {
         let file = &self.file;
         let data_dir = match &file.data_dir {
+            Some(dir) if dir.as_os_str().is_empty() => {
+                return Err(self.source.error(&["data_dir"], "is empty; name a directory or leave it out"));
+            }
             Some(dir) => self.path(dir),
             None => self.default_data_dir()?,
         };
         let mut builder = Runtime::builder(data_dir)
             .set(file.max_active, Builder::max_active)
             .set(file.drain_timeout.map(Into::into), Builder::drain_timeout)
+            .set(file.retention.map(Into::into), Builder::retention)
             .set(file.handler_timeout.map(Into::into), Builder::handler_timeout);
         for (name, table) in &file.agents {
             let agent = self
@@ -112,18 +112,15 @@ impl Config {
             })?),
             (text, None) => text,
         };
-        let command = table.command.map(|mut words| {
-            if let Some(program) = words.first_mut().filter(|program| program.components().count() > 1) {
-                *program = self.path(program);
-            }
-            words
-        });
+        let expand = |word: PathBuf| if word.starts_with("~") { self.path(&word) } else { word };
+        let command = table.command.map(|words| words.into_iter().map(expand));
         let dir = table.workspace.and_then(Workspace::dir).map(|dir| self.path(&dir));
         let agent = table.env.into_iter().fold(agent, |agent, (name, value)| agent.env(name, value));
         let agent =
             table.mcp_servers.into_iter().fold(agent, |agent, (name, server)| agent.mcp_server(name, server));
         Ok(agent
-            .protect(&self.source.path)
+            .relative_to(&self.project)
+            .protect(self.source.path.file_name().unwrap_or_default())
             .set(instructions_file, Agent::protect)
             .set(instructions, Agent::instructions)
             .set(command, Agent::command)
@@ -134,6 +131,10 @@ impl Config {
             .set(table.project_instructions, Agent::project_instructions)
             .set(table.output_schema, Agent::output_schema)
             .set(table.builtin_tools, Agent::builtin_tools)
+            .set(table.background_tasks, Agent::background_tasks)
+            .set(table.spares, Agent::spares)
+            .set(table.budget_usd, Agent::budget_usd)
+            .set(table.approval_hold.map(Into::into), Agent::approval_hold)
             .deny(table.deny)
             .require_approval(table.ask)
             .allow(table.allow)

@@ -9,6 +9,7 @@ use crate::{
         CallId, Failure, FailureCode,
         frame::{Frame, Request, Verdict},
         ndjson,
+        policy::QUESTION,
         settings::HOST_SERVER,
     },
 };
@@ -22,6 +23,10 @@ pub(super) struct Control {
     /// The CLI's requests that wait for the host, by their `request_id`.
     open: Vec<(Value, Subject)>,
     sent: u64,
+    /// The run is to end with its current batch of calls.
+    pub is_yielding: bool,
+    /// The input of each question that is open, which its answer must repeat.
+    questions: Vec<(CallId, Value)>,
 }
 
 #[derive(PartialEq)]
@@ -42,9 +47,12 @@ impl Control {
 
     pub(super) fn permit(&mut self, call_id: &CallId, verdict: Verdict, out: &mut Output) {
         let Some(request_id) = self.close(&Subject::Permission(call_id.clone())) else { return };
-        let answer = match verdict {
-            Ok(()) => json!({"behavior": "allow"}),
-            Err(message) => json!({"behavior": "deny", "message": message}),
+        let answer = match (verdict, self.questions.extract_if(.., |(id, _)| id == call_id).next()) {
+            (Ok(grant), Some((_, input))) => {
+                json!({"behavior": "allow", "updatedInput": tools::with_answers(input, grant.answers)})
+            }
+            (Ok(_), None) => json!({"behavior": "allow"}),
+            (Err(message), _) => json!({"behavior": "deny", "message": message}),
         };
         write_response(request_id, Ok(answer), out);
     }
@@ -84,8 +92,19 @@ impl Control {
                 let flagged = request["decision_reason_type"].as_str().is_some_and(|reason| reason != "rule");
                 let permission =
                     tools::permission(&id, request["tool_name"].as_str().unwrap_or(""), input, flagged);
+                if permission.call.name == QUESTION {
+                    self.questions.push((permission.call.id.clone(), permission.call.input.clone()));
+                }
                 self.open.push((request_id, Subject::Permission(permission.call.id.clone())));
                 out.frames.push(Frame::Request(Request::Permission(permission)));
+            }
+            Some("hook_callback") => {
+                let answer = if self.is_yielding {
+                    json!({"continue": false, "stopReason": "parked"})
+                } else {
+                    json!({})
+                };
+                write_response(request_id, Ok(answer), out);
             }
             Some("mcp_message") if request["server_name"] == HOST_SERVER => {
                 self.receive_mcp(request_id, request["message"].take(), out);
@@ -97,7 +116,9 @@ impl Control {
     pub(super) fn cancelled(&mut self, frame: &wire::ControlRequest, out: &mut Output) {
         for (_, subject) in self.open.extract_if(.., |(request_id, _)| *request_id == frame.request_id) {
             out.frames.push(match subject {
-                Subject::Permission(call_id) => Frame::Withdrawn(call_id),
+                Subject::Permission(call_id) => {
+ self.questions.retain(|(id, _)| *id != call_id);
+ Frame::Withdrawn(call_id) }
                 Subject::Mcp(id) => Frame::Request(Request::Mcp(
                     json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}),
                 )),

@@ -38,9 +38,8 @@ const FLAGS: [&str; 14] = [
     "off",
 ];
 
-const SWITCHES: [&str; 5] = [
+const SWITCHES: [&str; 4] = [
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
-    "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS",
     "CLAUDE_CODE_DISABLE_CRON",
     "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
     "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS",
@@ -64,6 +63,7 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
         ("model", settings.model.clone()),
         ("effort", settings.effort.clone()),
         ("max-turns", settings.max_turns.map(|turns| turns.to_string())),
+        ("max-budget-usd", opening.budget_usd.map(|dollars| dollars.to_string())),
         ("resume", opening.resume.map(str::to_owned)),
     ];
     args.extend(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?).into())));
@@ -83,6 +83,9 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
     // Or a tool's result would be cut at 25,000 tokens if it has an image.
     env.entry("MAX_MCP_OUTPUT_TOKENS".into()).or_insert_with(|| "125000".into());
     env.extend(SWITCHES.map(|name| (name.to_owned(), "1".into())));
+    if !settings.background_tasks {
+        env.insert("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS".into(), "1".into());
+    }
     // Transcripts stay with the session, while the login stays where the user made it. Empty is the default.
     let login_dir = env.insert(CONFIG_DIR.into(), opening.home.into()).unwrap_or_default();
     env.insert("CLAUDE_SECURESTORAGE_CONFIG_DIR".into(), login_dir);
@@ -101,7 +104,9 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
 }
 
 pub(super) fn initialize_request(settings: &Settings, opening: Opening<'_>) -> Value {
-    let mut request = json!({"subtype": "initialize"});
+    // The hook is where a run can be ended with its calls answered and nothing held against the user.
+    let mut request =
+        json!({"subtype": "initialize", "hooks": {"PostToolBatch": [{"hookCallbackIds": ["batch"]}]}});
     let instructions =
         Vec::from_iter(settings.instructions.as_deref().into_iter().chain(opening.project_instructions));
     if !instructions.is_empty() {
@@ -126,7 +131,9 @@ fn mcp_server(server: &McpServer) -> Value {
     match &server.transport {
         McpTransport::Http(url) => json!({"type": "http", "url": url, "headers": server.values}),
         McpTransport::Stdio(words) => {
-            json!({"type": "stdio", "command": words.first(), "args": words.get(1..), "env": server.values})
+            // The CLI would start it in the workspace, where the agent could put code for it to load.
+            let in_dir = ["-c", r#"cd "$0" && exec "$@""#, &server.dir].map(str::to_owned);
+            json!({"type": "stdio", "command": "/bin/sh", "args": ([&in_dir, &words[..]].concat()), "env": server.values})
         }
     }
 }

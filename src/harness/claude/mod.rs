@@ -10,26 +10,24 @@ mod wire;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
+
 use serde_json::json;
 
 use self::{control::Control, transcript::Transcript, wire::Kind};
 use super::{Codec, Harness, McpDialect, Output};
 use crate::protocol::{
     frame::{Command, Frame, Part},
-    launch::{Launch, Opening},
+    launch::{Launch, Opening, Variables},
     ndjson::{self, Line, MAX_LINE_BYTES},
-    settings::Settings,
+    settings::{Checked, Settings},
 };
 
 const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
 /// The state machine shortens noise further, once it has masked any secret in it.
 const MAX_NOISE_BYTES: usize = 8 << 10;
 
-/// The CLI shows the model an unanswered steer *after* the next prompt, as if it had just come in. Without
-/// this, the steer of a cancelled turn would be answered in place of the next message.
-pub(crate) const STEER_RETRACTION: &str = "This note is from the program that hosts you. Your last turn was \
-    stopped, along with a message that was sent while you were working on it. That message may be shown again \
-    directly below the user's next one. Do not act on it.";
+const MAX_TASKS: usize = 256;
 
 pub(crate) struct Claude;
 
@@ -42,13 +40,25 @@ impl Harness for Claude {
         &[launch::API_KEY, launch::OAUTH_TOKEN, launch::AUTH_TOKEN]
     }
 
+    fn stored_key(
+        &self,
+        env: &Variables,
+        read: &dyn Fn(&Path) -> Option<Vec<u8>>,
+    ) -> Option<(&'static str, String)> {
+        // A Console login is kept among the user's settings, which the agent does not get.
+        let settings =
+            read(&Path::new(env.get(launch::CONFIG_DIR).or(env.get("HOME"))?).join(".claude.json"))?;
+        let settings: serde_json::Value = wire::parse(&settings).ok()?;
+        Some((launch::API_KEY, settings["primaryApiKey"].as_str()?.to_owned()))
+    }
+
     fn mcp_dialect(&self) -> McpDialect {
         // Without this, a result past some 50,000 characters becomes a path that the agent may not read.
         let large_results = Some(("anthropic/maxResultSizeChars", 500_000));
         McpDialect { call_id_key: "claudecode/toolUseId", large_results }
     }
 
-    fn check(&self, settings: &Settings) -> Result<(), (&'static str, String)> {
+    fn check(&self, settings: &Settings) -> Checked {
         match settings.effort.as_deref() {
             Some(effort) if !EFFORTS.contains(&effort) => {
                 Err(("effort", format!("{effort:?} is not one of: {}", EFFORTS.join(", "))))
@@ -73,10 +83,8 @@ impl Codec for ClaudeCodec {
     fn encode(&mut self, command: Command, out: &mut Output) {
         match command {
             Command::Prompt { wire, parts } => {
-                let retraction =
-                    self.transcript.has_stale_steer().then(|| Part::Text(STEER_RETRACTION.into()));
                 self.transcript.expect(wire);
-                let content = Vec::from_iter(retraction.into_iter().chain(parts).map(|part| match part {
+                let content = Vec::from_iter(parts.into_iter().map(|part| match part {
                     Part::Text(text) => wire::UserBlock::Text { text },
                     Part::Image(image) => wire::UserBlock::Image {
                         source: json!({"type": "base64", "media_type": image.media_type, "data": image.data}),
@@ -85,6 +93,7 @@ impl Codec for ClaudeCodec {
                 ndjson::write_line(&mut out.bytes, &wire::Prompt::new(wire, content));
             }
             Command::Interrupt => self.control.interrupt(out),
+            Command::Yield => self.control.is_yielding = true,
             Command::Permit { call_id, verdict } => self.control.permit(&call_id, verdict, out),
             Command::Mcp(message) => self.control.send_mcp(message, out),
         }
@@ -127,6 +136,10 @@ impl ClaudeCodec {
                 Some(wire::Subtype::SessionStateChanged) => {
                     transcript.state_changed(&wire::parse(line)?, out)
                 }
+                Some(wire::Subtype::BackgroundTasksChanged) => {
+                    let tasks = wire::parse::<wire::Tasks>(line)?.tasks.into_iter().take(MAX_TASKS);
+                    out.frames.push(Frame::Tasks(tasks.map(|task| task.task_id).collect()));
+                }
                 Some(wire::Subtype::CompactBoundary | wire::Subtype::ThinkingTokens) => out.progress(),
                 _ => {}
             },
@@ -135,7 +148,11 @@ impl ClaudeCodec {
                 transcript.assistant(wire::parse(line)?, envelope.parent_tool_use_id.is_some(), out)
             }
             Kind::User => transcript.user(wire::parse(line)?, out),
-            Kind::Result => transcript.result(wire::parse(line)?, out),
+            Kind::Result => {
+                transcript.result(wire::parse(line)?, out);
+                self.control.is_yielding = false;
+            }
+            Kind::RateLimitEvent => transcript.rate_limit(&wire::parse(line)?),
             Kind::ControlRequest => self.control.request(wire::parse(line)?, out),
             Kind::ControlResponse => self.control.response(wire::parse(line)?, out),
             Kind::ControlCancelRequest => self.control.cancelled(&wire::parse(line)?, out),

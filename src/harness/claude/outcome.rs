@@ -1,13 +1,15 @@
 //! What a result means: an answer or a typed failure, and what the run cost.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::wire;
 use crate::{
     harness::Output,
     protocol::{
-        Failure, FailureCode, Usage,
-        frame::{Answer, Frame, Run, WireId},
+        Failure, FailureCode, Timestamp, Usage,
+        frame::{Answer, Frame, Reset, Run, WireId},
         settings::Settings,
         storable,
     },
@@ -15,11 +17,15 @@ use crate::{
 
 const AUTH_REMEDY: &str = "set a valid ANTHROPIC_API_KEY, or log in with `claude auth login`";
 
+const MIN_PARKED_MS: f64 = 2_000.0;
+
 pub(super) struct Ledger {
     needs_structured_output: bool,
     /// The CLI's running total at its last result.
     total_cost_usd: f64,
     credential_failed: bool,
+    /// When the limit that the provider last refused a request under ends.
+    limited_until: Option<Timestamp>,
 }
 
 impl Ledger {
@@ -28,11 +34,21 @@ impl Ledger {
             needs_structured_output: settings.output_schema.is_some(),
             total_cost_usd: 0.0,
             credential_failed: false,
+            limited_until: None,
         }
     }
 
     pub(super) fn note_api_error(&mut self, error: Option<Value>) {
         self.credential_failed = error.is_some_and(|error| error == "authentication_failed");
+    }
+
+    /// A request may still go through on paid overage, so this counts only if the run then fails.
+    pub(super) fn note_rate_limit(
+        &mut self,
+        wire::RateLimitEvent { rate_limit_info: limit }: &wire::RateLimitEvent,
+    ) {
+        let seconds = limit.resets_at.filter(|_| limit.status == "rejected");
+        self.limited_until = seconds.map(|seconds| Timestamp::from_unix_millis((seconds * 1e3) as i64));
     }
 
     pub(super) fn startup_failure(result: &wire::RunResult) -> Option<Frame> {
@@ -45,7 +61,15 @@ impl Ledger {
         })
     }
 
-    pub(super) fn close_run(&mut self, answers: Vec<WireId>, result: wire::RunResult) -> Run {
+    pub(super) fn close_run(
+        &mut self,
+        answers: Vec<WireId>,
+        result: wire::RunResult,
+        last_text: String,
+        out: &mut Output,
+    ) {
+        let limit = self.limited_until.take().filter(|_| result.api_error_status == Some(429));
+        out.frames.extend(limit.map(|time| Frame::RateLimited(Reset::At(time))));
         let tokens = &result.usage;
         let cached = tokens.cache_read_input_tokens;
         let usage = Usage {
@@ -57,7 +81,12 @@ impl Ledger {
             output_tokens: tokens.output_tokens,
         };
         let cost_usd = self.cost_of(&result);
-        Run { answers, end: self.end_of(result), usage, cost_usd }
+        out.frames.push(Frame::Finished(Run {
+            answers,
+            end: self.end_of(result, last_text),
+            usage,
+            cost_usd,
+        }));
     }
 
     /// The running total may or may not carry over a resume, so the run's own figure is preferred.
@@ -72,15 +101,26 @@ impl Ledger {
     }
 
     /// `subtype` says `success` even for an API error, so `terminal_reason` and `is_error` decide.
-    fn end_of(&mut self, result: wire::RunResult) -> Result<Answer, Failure> {
+    fn end_of(&mut self, result: wire::RunResult, last_text: String) -> Result<Answer, Failure> {
         let credential_failed = std::mem::take(&mut self.credential_failed);
         let text = result.result.unwrap_or_else(|| result.errors.join("; "));
         let reason = result.terminal_reason.as_deref().unwrap_or(&result.subtype);
+        let is_whole = result.stop_reason.as_deref() == Some("end_turn");
         let no_result =
             "the agent gave no result that fits output_schema; say in its instructions what to give";
         Err(match (reason, result.api_error_status) {
             ("max_turns", _) => Failure::permanent(FailureCode::MaxTurns, format!("{text}; raise max_turns")),
-            _ if reason.starts_with("aborted") => {
+            // The CLI reports a spent budget even if the request that spent it gave the whole answer.
+            ("budget_exhausted", _)
+                if result.structured_output.is_some() || is_whole && !self.needs_structured_output =>
+            {
+                return Ok(Answer { output: last_text, result: result.structured_output.map(storable) });
+            }
+            ("budget_exhausted", _) => Failure::permanent(
+                FailureCode::BudgetExhausted,
+                "the session's budget_usd ran out; raise it to go on",
+            ),
+            _ if reason.starts_with("aborted") || reason == "hook_stopped" => {
                 Failure::transient(FailureCode::AgentExited, "the agent aborted the turn")
             }
             _ if !result.is_error
@@ -106,13 +146,27 @@ impl Ledger {
 /// The CLI retries a refused credential ten times. One retry is enough for it to refresh a login.
 pub(super) fn retry(frame: &wire::ApiRetry, out: &mut Output) {
     let cause = frame.error.as_deref().unwrap_or("error");
-    let error = frame.error_status.map_or_else(|| cause.to_owned(), |status| format!("{cause} ({status})"));
+    let error = frame.error_status.map_or_else(
+        || "the model's API could not be reached".into(),
+        |status| format!("{cause} ({status})"),
+    );
     out.frames.push(if is_refusal(frame.error_status) && frame.attempt > 1 {
         let error = format!("the model's API refused the credential: {error}; {AUTH_REMEDY}");
         Frame::Fatal(Failure::permanent(FailureCode::Auth, error))
+    } else if let Some(wait) = named_wait(frame) {
+        Frame::RateLimited(Reset::In(wait))
     } else {
         Frame::Retry { attempt: frame.attempt, error }
     });
+}
+
+/// The wait that a 429 asked for, if it is worth giving up the process. The CLI passes on only its delay,
+/// but one beyond its own backoff (half a second, doubling, with a quarter of jitter) must be the provider's.
+fn named_wait(frame: &wire::ApiRetry) -> Option<Duration> {
+    let own_backoff_ms = (625.0 * 2_f64.powf(f64::from(frame.attempt) - 1.0)).min(40_000.0);
+    let is_named =
+        frame.error_status == Some(429) && frame.retry_delay_ms > own_backoff_ms.max(MIN_PARKED_MS);
+    is_named.then(|| Duration::from_millis(frame.retry_delay_ms as u64))
 }
 
 fn is_refusal(status: Option<u16>) -> bool {

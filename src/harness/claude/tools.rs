@@ -5,12 +5,12 @@ use serde_json::Value;
 use crate::protocol::{
     CallId,
     frame::{Call, Permission},
-    policy::{EDIT, READ, SHELL, WEB, is_host_tool_name},
+    policy::{EDIT, QUESTION, READ, SHELL, WEB, is_host_tool_name},
     storable,
 };
 
 /// The built-in tools that are offered: Claude's name, ours, and the member of the input that is a path.
-const BUILTINS: [(&str, &str, Option<&str>); 9] = [
+const BUILTINS: [(&str, &str, Option<&str>); 10] = [
     ("Bash", SHELL, None),
     ("Read", READ, Some("file_path")),
     ("Glob", READ, Some("path")),
@@ -20,6 +20,7 @@ const BUILTINS: [(&str, &str, Option<&str>); 9] = [
     ("NotebookEdit", EDIT, Some("notebook_path")),
     ("WebFetch", WEB, None),
     ("WebSearch", WEB, None),
+    ("AskUserQuestion", QUESTION, None),
 ];
 
 /// The tool through which the model hands in its structured answer. It is no call to anyone else.
@@ -46,4 +47,15 @@ pub(super) fn permission(id: &str, native_name: &str, input: Value, flagged: boo
         flagged,
         call: call(id, native_name, input),
     }
+}
+
+/// The CLI takes the answers inside the question's own input, each under the text of its part.
+pub(super) fn with_answers(mut input: Value, answers: Vec<String>) -> Value {
+    let parts = input["questions"].as_array().into_iter().flatten();
+    let answers =
+        Value::from_iter(parts.map(|part| part["question"].as_str().unwrap_or_default()).zip(answers));
+    if let Some(members) = input.as_object_mut() {
+        members.insert("answers".into(), answers);
+    }
+    input
 }

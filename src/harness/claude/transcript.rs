@@ -57,13 +57,12 @@ impl Transcript {
         }
     }
 
-    /// Whether a run was stopped just after it absorbed a steer, and the next prompt would open a new one.
-    pub(super) fn has_stale_steer(&self) -> bool {
-        self.has_unanswered_steer && !self.is_run_open && self.members.is_empty() && self.queued.is_empty()
-    }
-
     pub(super) fn expect(&mut self, wire: WireId) {
         self.queued.push(wire);
+    }
+
+    pub(super) fn rate_limit(&mut self, event: &wire::RateLimitEvent) {
+        self.ledger.note_rate_limit(event);
     }
 
     pub(super) fn note_lost_line(&mut self) {
@@ -171,8 +170,13 @@ impl Transcript {
         }
         self.open_run(out);
         (self.is_run_open, self.lost_a_line, self.streamed) = (false, false, None);
-        self.last_text = String::new();
-        out.frames.push(Frame::Finished(self.ledger.close_run(mem::take(&mut self.members), result)));
+        // This process would show the model that steer *after* the next prompt, as if it had just come in,
+        // and so have it answered in the next message's place. A resumed one keeps them in order.
+        out.frames.extend(
+            mem::take(&mut self.has_unanswered_steer).then_some(Frame::Spoiled).filter(|_| result.is_error),
+        );
+        let (answers, last_text) = (mem::take(&mut self.members), mem::take(&mut self.last_text));
+        self.ledger.close_run(answers, result, last_text, out);
     }
 
     /// Going idle ends no run by itself. It does if the line before it was lost, as that was the result.

@@ -29,6 +29,7 @@ pub(super) enum Kind {
     Assistant,
     User,
     Result,
+    RateLimitEvent,
     ControlRequest,
     ControlResponse,
     ControlCancelRequest,
@@ -42,6 +43,7 @@ pub(super) enum Subtype {
     Init,
     ApiRetry,
     SessionStateChanged,
+    BackgroundTasksChanged,
     CompactBoundary,
     ThinkingTokens,
     #[serde(other)]
@@ -102,8 +104,33 @@ pub(super) struct ServerStatus {
 #[derive(Deserialize)]
 pub(super) struct ApiRetry {
     pub attempt: u32,
+    #[serde(default)]
+    pub retry_delay_ms: f64,
     pub error_status: Option<u16>,
     pub error: Option<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct RateLimitEvent {
+    pub rate_limit_info: RateLimit,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RateLimit {
+    pub status: String,
+    /// In Unix seconds.
+    pub resets_at: Option<f64>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Tasks {
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Task {
+    pub task_id: String,
 }
 
 #[derive(Deserialize)]
@@ -173,6 +200,7 @@ pub(super) struct RunResult {
     pub is_error: bool,
     pub subtype: String,
     pub terminal_reason: Option<String>,
+    pub stop_reason: Option<String>,
     pub startup_failure_reason: Option<String>,
     pub api_error_status: Option<u16>,
     pub result: Option<String>,

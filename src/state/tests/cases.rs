@@ -96,9 +96,9 @@ fn a_result_that_never_comes_is_a_stall_and_a_deaf_agent_is_killed() {
     assert_eq!(rig.reach(DeadlineKind::Stop), Duration::from_secs(2));
     assert_eq!(rig.ops(), [AgentOp::Interrupt, AgentOp::Kill]);
     rig.input(exited());
-    rig.input(Input::SlotGranted);
+    rig.input(Input::SlotGranted(None));
     assert_eq!(rig.told()[2..], ["turn.failed [a] stalled", "turn.started [b]"]);
-    assert_eq!(rig.ops(), [AgentOp::Start { resume: Some("native".into()) }]);
+    assert!(matches!(&rig.ops()[..], [AgentOp::Start(start)] if start.resume.as_deref() == Some("native")));
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn failed_starts_back_off_and_the_session_sleeps_meanwhile() {
         rig.command(send(id, Mode::Queue, false));
     }
     for backoff in [250, 500].map(Duration::from_millis) {
-        rig.input(Input::SlotGranted);
+        rig.input(Input::SlotGranted(None));
         assert_eq!(rig.reach(DeadlineKind::Start), Duration::from_secs(45));
         rig.input(exited());
         assert_eq!(
@@ -228,10 +228,10 @@ fn a_new_transcript_is_told_the_conversation_and_the_calls_of_unknown_outcome() 
     rig.hear(Frame::CallFinished { call_id: CallId::unchecked("done"), result: CallResult::error("no") });
     rig.hear(Frame::CallStarted(call("cut")));
     rig.restart(Recovery::Wake);
-    rig.input(Input::SlotGranted);
+    rig.input(Input::SlotGranted(None));
     rig.hear(Frame::ResumeFailed("gone".into()));
     rig.input(exited());
-    rig.input(Input::SlotGranted);
+    rig.input(Input::SlotGranted(None));
     rig.hear(Frame::Ready);
 
     let Some(AgentOp::Prompt { recap: Some(scope), .. }) = rig.ops().pop() else {

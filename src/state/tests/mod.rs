@@ -1,6 +1,7 @@
 //! The state machine with no clock, process or store: time jumps, and the test plays the agent.
 
 mod cases;
+mod simulation;
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,6 +26,8 @@ struct Disk {
 impl Disk {
     fn store(&mut self, commit: Commit) {
         assert_eq!(commit.session.revision, self.last.as_ref().map_or(0, |last| last.session.revision) + 1);
+        let cost = |commit: &Commit| commit.session.info.cost_usd;
+        assert!(cost(&commit) >= self.last.as_ref().and_then(cost), "the ledger fell");
         self.log.extend(commit.facts.events.iter().cloned());
         for message in &commit.facts.messages {
             self.messages.retain(|stored| stored.id != message.id);
@@ -33,14 +36,19 @@ impl Disk {
         self.last = Some(commit);
     }
 
-    fn wake(&self, seed: u8) -> Conversation {
-        let mut conversation = Conversation::new("s".parse().unwrap(), Arc::default(), [seed; 32]);
+    fn wake(&self, seed: u64) -> Conversation {
+        let seed = std::array::from_fn(|at| {
+            (seed + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(at as u32 * 7) as u8
+        });
+        let mut conversation = Conversation::new("s".parse().unwrap(), seed);
         if let Some(last) = &self.last {
             let mut queue = Vec::from_iter(self.messages.iter().filter(|it| it.rank.is_some()).cloned());
             queue.sort_by_key(|message| message.rank);
-            conversation.restore(StoredSession { record: last.session.clone(), queue }).unwrap();
+            conversation
+                .restore(StoredSession { record: last.session.clone(), overrides: Default::default(), queue })
+                .unwrap();
         }
-        conversation.bind("agent", Limits::default());
+        conversation.bind("agent", Limits::default(), Arc::default());
         conversation
     }
 }
@@ -97,7 +105,7 @@ impl Rig {
     }
 
     fn start_agent(&mut self) -> WireId {
-        self.input(Input::SlotGranted);
+        self.input(Input::SlotGranted(None));
         self.hear(Frame::Ready);
         self.prompt().0
     }
@@ -124,7 +132,7 @@ impl Rig {
     }
 
     fn restart(&mut self, recovery: Recovery) {
-        self.conversation = self.disk.wake(self.disk.log.len() as u8);
+        self.conversation = self.disk.wake(self.disk.log.len() as u64);
         self.effects.clear();
         self.input(Input::Woken(recovery));
     }

@@ -11,10 +11,10 @@ mod tests;
 use std::{path::Path, sync::Arc};
 
 use self::{open::Ownership, worker::Worker};
-use super::{Cursor, Due, Store, Stored};
+use super::{Cursor, Due, Page, Store, Stored};
 use crate::protocol::{
-    Approval, ApprovalId, Event, MessageId, Result, SessionId, SessionInfo, StoreError, Timestamp,
-    record::{ApprovalRecord, Commit, MessageRecord, StoredSession},
+    Approval, MessageId, RequestId, Result, SessionId, SessionInfo, StoreError, Timestamp,
+    record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
 
 pub(crate) struct Sqlite {
@@ -45,7 +45,7 @@ impl Store for Sqlite {
         self.writer.run(move |db| read::session(db, &session))
     }
 
-    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Vec<Event>> {
+    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Page> {
         let session = session.clone();
         self.reader.run(move |db| read::events(db, &session, from, limit))
     }
@@ -60,17 +60,21 @@ impl Store for Sqlite {
         self.reader.run(move |db| read::message(db, &session, &id))
     }
 
-    fn approval(&self, id: &ApprovalId) -> Stored<Option<ApprovalRecord>> {
+    fn request(&self, id: &RequestId) -> Stored<Option<RequestRecord>> {
         let id = id.clone();
-        self.reader.run(move |db| read::approval(db, &id))
+        self.reader.run(move |db| read::request(db, &id))
     }
 
-    fn pending_approvals(&self) -> Stored<Vec<Approval>> {
-        self.reader.run(|db| read::pending_approvals(db))
+    fn pending_requests(&self) -> Stored<Vec<Approval>> {
+        self.reader.run(|db| read::pending_requests(db))
     }
 
-    fn due(&self, now: Timestamp) -> Stored<Due> {
-        self.reader.run(move |db| read::due(db, now))
+    fn due(&self, now: Timestamp, at_start: bool) -> Stored<Due> {
+        self.reader.run(move |db| read::due(db, now, at_start))
+    }
+
+    fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>> {
+        self.reader.run(move |db| read::idle_since(db, time, after.as_ref(), limit))
     }
 
     fn close(&self) {

@@ -74,7 +74,7 @@ pub(super) fn for_writing(path: &Path) -> Result<Connection> {
     // `fullfsync` is what reaches the disk on macOS; other systems ignore it.
     db.execute_batch(
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 16777216;",
+         PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON;",
     )
     .map_err(failed)?;
     Ok(db)

@@ -1,8 +1,8 @@
 //! Group commit.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use rusqlite::{Connection, OptionalExtension, Result, TransactionBehavior, params};
+use rusqlite::{Connection, OptionalExtension, Result, ToSql, TransactionBehavior, params};
 use serde::Serialize;
 
 use crate::protocol::{
@@ -14,6 +14,10 @@ pub(super) fn commit(db: &mut Connection, commits: &[Arc<Commit>]) -> Result<Vec
     let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let results = commits.iter().map(|commit| apply(&transaction, commit)).collect::<Result<_>>()?;
     transaction.commit()?;
+    if commits.iter().any(|commit| commit.facts.erases) {
+        // What was erased is still in the write-ahead log. If a reader is in the way, later commits overwrite it.
+        let _ = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+    }
     Ok(results)
 }
 
@@ -22,46 +26,56 @@ fn apply(db: &Connection, Commit { session, facts }: &Commit) -> Result<Result<(
         .prepare_cached("SELECT key, revision FROM sessions WHERE id = ?")?
         .query_row([session.info.id.as_str()], |row| row.try_into())
         .optional()?;
-    let key = match stored {
+    match stored {
         Some((_, revision)) if revision == session.revision => return Ok(Ok(())),
-        Some((key, revision)) if revision + 1 == session.revision => update_session(db, key, session)?,
-        None if session.revision == 1 => insert_session(db, session)?,
+        _ if stored.map_or(0, |(_, revision)| revision) + 1 == session.revision => {}
         _ => return Ok(Err(StoreError::Conflict(session.info.id.clone()))),
-    };
+    }
+    let key = put_session(db, stored.map(|(key, _)| key), session)?;
+    if facts.erases {
+        for table in ["events", "messages", "requests", "overrides"] {
+            db.prepare_cached(&format!("DELETE FROM {table} WHERE session = ?"))?.execute([key])?;
+        }
+    }
     insert_facts(db, key, facts).map(Ok)
 }
 
-fn insert_session(db: &Connection, session: &SessionRecord) -> Result<i64> {
-    db.prepare_cached(
-        "INSERT INTO sessions (id, agent, status, revision, last_sequence, wake_at, state)
-         VALUES (?, ?, ?, ?, ?, ?, ?)",
-    )?
-    .insert(params![
-        session.info.id.as_str(),
-        session.info.agent,
-        session.info.status.to_string(),
+fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord) -> Result<i64> {
+    const COLUMNS: &str = "revision, agent, status, pause_reason, last_sequence, erased_through, updated_at, \
+                           wake_at, cost_usd, budget_usd, labels, state";
+    static INSERT: LazyLock<String> = LazyLock::new(|| {
+        format!("INSERT INTO sessions ({COLUMNS}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+    });
+    static UPDATE: LazyLock<String> = LazyLock::new(|| {
+        format!("UPDATE sessions SET ({COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?")
+    });
+    let (info, id) = (&session.info, session.info.id.as_str());
+    let (sql, which): (&str, &dyn ToSql) = key.as_ref().map_or((&INSERT, &id), |key| (&UPDATE, key));
+    db.prepare_cached(sql)?.execute(params![
         session.revision,
-        session.info.last_sequence,
+        info.agent,
+        info.status.to_string(),
+        info.pause_reason,
+        info.last_sequence,
+        session.erased_through,
+        info.updated_at.unix_millis(),
         session.wake_at.map(Timestamp::unix_millis),
+        info.cost_usd,
+        info.budget_usd,
+        json(&info.labels)?,
         session.state,
-    ])
-}
-
-fn update_session(db: &Connection, key: i64, session: &SessionRecord) -> Result<i64> {
-    db.prepare_cached("UPDATE sessions SET status = ?, revision = ?, last_sequence = ?, wake_at = ?, state = ? WHERE key = ?")?
-        .execute(params![session.info.status.to_string(),
-            session.revision,
-            session.info.last_sequence,
-            session.wake_at.map(Timestamp::unix_millis),
-            session.state,
-            key,
-        ])?;
-    Ok(key)
+        which,
+    ])?;
+    Ok(key.unwrap_or_else(|| db.last_insert_rowid()))
 }
 
 fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
+    if let Some(overrides) = &facts.overrides {
+        db.prepare_cached("INSERT OR REPLACE INTO overrides VALUES (?, ?)")?
+            .execute(params![key, json(overrides)?])?;
+    }
     for event in &facts.events {
-        db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
             key,
             event.sequence,
             event.id.map(uuid::Uuid::into_bytes),
@@ -69,6 +83,7 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
             event.turn_id.as_ref().map(TurnId::as_str),
             event.turn_generation,
             json(&event.kind)?,
+            event.kind.content().and_then(|content| Some(&content.unmasked.as_ref()?.0)),
         ])?;
     }
     for message in &facts.messages {
@@ -84,15 +99,15 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
             ],
         )?;
     }
-    for approval in &facts.approvals_opened {
-        db.prepare_cached("INSERT INTO approvals VALUES (?, ?, NULL, ?)")?.execute(params![
+    for approval in &facts.requests_opened {
+        db.prepare_cached("INSERT INTO requests VALUES (?, ?, NULL, ?)")?.execute(params![
             approval.id.as_str(),
             key,
             json(approval)?
         ])?;
     }
-    for (id, outcome) in &facts.approvals_settled {
-        db.prepare_cached("UPDATE approvals SET outcome = ? WHERE id = ?")?
+    for (id, outcome) in &facts.requests_settled {
+        db.prepare_cached("UPDATE requests SET outcome = ? WHERE id = ?")?
             .execute([&outcome.to_string(), id.as_str()])?;
     }
     Ok(())

@@ -18,7 +18,7 @@ use crate::{
     machine::{Process, Spawner, Workspace},
     protocol::{
         launch::{Launch, Opening},
-        settings::Settings,
+        settings::{Checked, Settings},
     },
     runtime::Agent,
 };
@@ -67,10 +67,12 @@ async fn serve(
     args: &[OsString],
     (stdin, stdout, stderr): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin),
 ) -> u8 {
-    let resume = args.iter().find_map(|arg| arg.to_str()?.strip_prefix("--resume="));
+    let flag = |name| args.iter().find_map(|arg| arg.to_str()?.strip_prefix(name));
+    let (resume, budget_usd) =
+        (flag("--resume="), flag("--max-budget-usd=").and_then(|dollars| dollars.parse().ok()));
     let (link, lines) = Link::new();
     let work = async move {
-        let mut player = Player::new(&link, script, home, stderr);
+        let mut player = Player::new(&link, script, home, budget_usd, stderr);
         tokio::select! { code = player.run(resume) => code, never = link.listen(stdin) => match never {} }
     };
     tokio::join!(work, link::write(lines, stdout)).0
@@ -116,7 +118,7 @@ impl Harness for WithoutLogin {
         Claude.mcp_dialect()
     }
 
-    fn check(&self, settings: &Settings) -> Result<(), (&'static str, String)> {
+    fn check(&self, settings: &Settings) -> Checked {
         Claude.check(settings)
     }
 

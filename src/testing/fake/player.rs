@@ -1,16 +1,23 @@
 //! Plays scripts as Claude Code runs turns: it merges waiting prompts, absorbs steers after a tool call,
 //! and keeps a transcript to resume from.
 
-use std::{collections::VecDeque, fs, future::pending, io::Write, mem, path::PathBuf};
+use std::{collections::VecDeque, fs, future::pending, io::Write, mem, path::PathBuf, time::Duration};
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::{
+    io::{AsyncWrite, AsyncWriteExt},
+    time::{Instant, sleep_until},
+};
 use tokio_util::sync::CancellationToken;
 
 use super::link::{Link, Prompt};
-use crate::testing::{Script, Step, script::native_tool_name};
+use crate::{
+    protocol::Timestamp,
+    testing::{Script, Step, script::native_tool_name},
+};
 
-const COST_PER_RUN_USD: f64 = 0.001;
+/// A run makes one request to the model, and one more after each call.
+const COST_PER_REQUEST_USD: f64 = 0.001;
 
 pub(super) struct Player<'a, E> {
     link: &'a Link,
@@ -22,7 +29,10 @@ pub(super) struct Player<'a, E> {
     given: Vec<String>,
     wants_structure: bool,
     has_greeted_host: bool,
-    runs: u32,
+    requests: u32,
+    budget_usd: Option<f64>,
+    /// When the background task ends.
+    task_end: Option<Instant>,
     /// The prompts of the open run, its remaining steps and its last message.
     members: Vec<Value>,
     steps: VecDeque<Step>,
@@ -34,10 +44,18 @@ enum End {
     Answered,
     Status(u16),
     Exit(u8),
+    /// Stopped after a call, for this `terminal_reason`.
+    Cut(&'static str),
 }
 
 impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
-    pub(super) fn new(link: &'a Link, script: Script, home: Option<PathBuf>, stderr: E) -> Self {
+    pub(super) fn new(
+        link: &'a Link,
+        script: Script,
+        home: Option<PathBuf>,
+        budget_usd: Option<f64>,
+        stderr: E,
+    ) -> Self {
         Self {
             link,
             script,
@@ -47,7 +65,9 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
             given: Vec::new(),
             wants_structure: false,
             has_greeted_host: false,
-            runs: 0,
+            requests: 0,
+            budget_usd,
+            task_end: None,
             members: Vec::new(),
             steps: VecDeque::new(),
             said: String::new(),
@@ -75,7 +95,15 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
                 let prompts = if has_own_work { Vec::new() } else { mem::take(&mut inbox.prompts) };
                 (has_own_work || inbox.is_closed || !prompts.is_empty()).then_some(prompts)
             });
-            let prompts = prompts.await;
+            let task_end = self.task_end;
+            let prompts = tokio::select! {
+                prompts = prompts => prompts,
+                Some(()) = async { sleep_until(task_end?).await; Some(()) } => {
+                    (self.task_end, self.unprompted) = (None, Some("The background task has ended.".into()));
+                    self.report_tasks().await;
+                    continue;
+                }
+            };
             match self.unprompted.take() {
                 Some(text) => self.steps = [Step::Say(text)].into(),
                 None if prompts.is_empty() => return 0,
@@ -124,11 +152,32 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
         }
     }
 
+    async fn report_tasks(&mut self) {
+        let tasks = Vec::from_iter(self.task_end.map(|_| json!({"task_id": "task"})));
+        self.link
+            .emit(json!({"type": "system", "subtype": "background_tasks_changed", "tasks": tasks}))
+            .await;
+    }
+
+    fn cost_usd(&self) -> f64 {
+        f64::from(self.requests) * COST_PER_REQUEST_USD
+    }
+
     async fn play(&mut self) -> End {
+        self.requests += 1;
         while let Some(step) = self.steps.pop_front() {
             match step {
                 Step::Call(name, input) => {
+                    if self.budget_usd.is_some_and(|budget| self.cost_usd() >= budget) {
+                        return End::Cut("budget_exhausted");
+                    }
                     let result = self.call(&name, input).await;
+                    if self.link.ask(&new_id("hook"), json!({"subtype": "hook_callback"})).await["continue"]
+                        == false
+                    {
+                        return End::Cut("hook_stopped");
+                    }
+                    self.requests += 1;
                     if self.steps.is_empty() {
                         self.steps.push_back(Step::Say(format!("tool result: {result}")));
                     }
@@ -141,6 +190,16 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
                     pending().await
                 }
                 Step::Status(code) => return End::Status(code),
+                Step::Limited(seconds) => {
+                    let reset = (Timestamp::now() + Duration::from_secs(seconds)).unix_millis() as f64 / 1e3;
+                    let limit = json!({"status": "rejected", "resetsAt": reset});
+                    self.link.emit(json!({"type": "rate_limit_event", "rate_limit_info": limit})).await;
+                    return End::Status(429);
+                }
+                Step::Background(span) => {
+                    self.task_end = Instant::now().checked_add(span);
+                    self.report_tasks().await;
+                }
                 Step::Exit(code) => return End::Exit(code),
                 Step::Stdout(line) => self.link.emit(line).await,
                 Step::Stderr(line) => {
@@ -203,7 +262,11 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
             let request =
                 json!({"subtype": "can_use_tool", "tool_name": name, "input": input, "tool_use_id": id});
             let answer = self.link.ask(&id, request).await;
-            (answer["message"].as_str().unwrap_or("ok").to_owned(), answer["behavior"] != "allow")
+            let answers = answer["updatedInput"].get("answers").map(Value::to_string);
+            (
+                answer["message"].as_str().map(str::to_owned).or(answers).unwrap_or("ok".into()),
+                answer["behavior"] != "allow",
+            )
         };
         let block = json!({"type": "tool_result", "tool_use_id": id, "content": text, "is_error": is_error});
         self.link.emit(json!({"type": "user", "message": {"content": [block]}})).await;
@@ -222,7 +285,6 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
 
     /// Ends the run. With an output schema, a last message that is JSON is the structured answer.
     async fn finish(&mut self, end: Option<End>) {
-        self.runs += 1;
         let (said, members) = (mem::take(&mut self.said), mem::take(&mut self.members));
         let structure = serde_json::from_str::<Value>(&said).ok().filter(|_| self.wants_structure);
         let mut result = match end {
@@ -230,6 +292,9 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
                 "is_error": true, "terminal_reason": "api_error", "api_error_status": code,
                 "result": format!("API Error: {code}"),
             }),
+            Some(End::Cut(reason)) => {
+                json!({"is_error": reason != "hook_stopped", "terminal_reason": reason})
+            }
             Some(_) => {
                 json!({"terminal_reason": "completed", "result": said, "structured_output": structure})
             }
@@ -238,7 +303,7 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
         result["type"] = "result".into();
         result["user_message_uuids"] = members.into();
         result["usage"] = json!({"input_tokens": 100, "output_tokens": 10});
-        result["total_cost_usd"] = (f64::from(self.runs) * COST_PER_RUN_USD).into();
+        result["total_cost_usd"] = self.cost_usd().into();
         self.link.emit(result).await;
         self.link.emit(json!({"type": "system", "subtype": "session_state_changed", "state": "idle"})).await;
     }

@@ -2,8 +2,6 @@
 
 use serde_json::Value;
 
-use crate::harness::STEER_RETRACTION;
-
 /// What Claude Code puts before a message that it takes into a running turn.
 const STEER_LABEL: &str = "The user sent a new message while you were working:\n";
 /// How text that Claude Code adds by itself begins.
@@ -15,18 +13,14 @@ pub(super) struct History {
     pub given: Vec<String>,
     pub calls_since_prompt: usize,
     pub last_result: String,
-    /// It was told to ignore the steers that come before its next reply, and does as it is told.
-    ignores_steers: bool,
 }
 
 impl History {
     pub(super) fn read(request: &Value) -> Self {
         let mut history = Self::default();
-        for message in request["messages"].as_array().into_iter().flatten() {
-            if message["role"] == "assistant" {
-                history.ignores_steers = false;
-                continue;
-            }
+        for message in
+            request["messages"].as_array().into_iter().flatten().filter(|it| it["role"] != "assistant")
+        {
             let content = &message["content"];
             for block in content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice) {
                 history.read_block(block, message["role"] == "user");
@@ -37,10 +31,6 @@ impl History {
 
     fn read_block(&mut self, block: &Value, is_from_user: bool) {
         let (text, known) = (text_of(block), self.given.len());
-        if text.starts_with(STEER_RETRACTION) || self.ignores_steers && text.contains(STEER_LABEL) {
-            self.ignores_steers = true;
-            return;
-        }
         let steers = text.split(STEER_LABEL).skip(1).filter_map(|rest| rest.split("\n\n").next());
         self.given.extend(steers.map(str::to_owned));
         if block["type"] == "tool_result" {

@@ -32,7 +32,7 @@ const MAX_REQUEST_BYTES: usize = 128 << 20;
 
 /// A model that plays a [`Script`], so that the real Claude Code runs with no key and no network.
 ///
-/// It stops listening when it is dropped. Each reply reports 100 input and 10 output tokens.
+/// It stops listening when it is dropped. By default a reply reports 100 input and 10 output tokens.
 ///
 /// ```no_run
 /// use steerage::{Agent, Runtime, testing::{MockModel, Script}};

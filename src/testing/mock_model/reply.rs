@@ -17,7 +17,11 @@ pub(super) fn respond(steps: Vec<Step>, given: Vec<String>, request: &Value) -> 
     for step in &steps {
         match step {
             Step::Status(code) => return refuse(*code, &format!("the mock model was told to answer {code}")),
-            Step::Call(..) | Step::Sleep(_) | Step::Hang => {}
+            Step::Limited(seconds) => {
+                return ([("retry-after", seconds.to_string())], refuse(429, "the mock model is limited"))
+                    .into_response();
+            }
+            Step::Call(..) | Step::Sleep(_) | Step::Hang | Step::Tokens(_) => {}
             _ if step.deltas(&[]).is_some() => {}
             _ => return refuse(400, &format!("only the fake agent can play {step:?}")),
         }
@@ -55,7 +59,9 @@ struct Writer {
 
 impl Writer {
     async fn write(mut self, mut steps: Vec<Step>, given: Vec<String>, model: Value) {
-        let usage = json!({"input_tokens": 100, "output_tokens": 10});
+        let tokens = steps.extract_if(.., |step| matches!(step, Step::Tokens(_))).last();
+        let tokens = if let Some(Step::Tokens(count)) = tokens { count } else { 100 };
+        let usage = json!({"input_tokens": tokens, "output_tokens": 10});
         let id = format!("msg_{:016x}", rand::random::<u64>());
         let message = json!({"id": id, "type": "message", "role": "assistant", "model": model, "content": [], "usage": usage});
         self.send("message_start", json!({"message": message})).await;

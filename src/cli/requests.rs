@@ -1,0 +1,154 @@
+//! Puts approvals and questions to the person at the terminal, one at a time.
+
+use std::{
+    collections::VecDeque,
+    io::{self, IsTerminal},
+};
+
+use steerage::{Approval, Decision, Error, Event, EventKind, Question, RequestId, Runtime, Session};
+
+use crate::{
+    terminal::{BOLD, Lines, NOTICE},
+    view::View,
+};
+
+pub(crate) struct Requests {
+    runtime: Runtime,
+    has_terminal: bool,
+    /// The first is the one on the screen.
+    pending: VecDeque<Request>,
+}
+
+enum Request {
+    Approval(Approval),
+    /// With the answers to its first parts.
+    Question(Question, Vec<String>),
+}
+
+impl Request {
+    fn id(&self) -> &RequestId {
+        match self {
+            Self::Approval(Approval { id, .. }) | Self::Question(Question { id, .. }, _) => id,
+        }
+    }
+}
+
+impl Requests {
+    /// Begins with what an earlier run left unanswered.
+    pub(crate) async fn of(
+        runtime: &Runtime,
+        session: &Session,
+        may_read_stdin: bool,
+    ) -> Result<Self, Error> {
+        // Nobody could see what they were asked if stderr went elsewhere.
+        let has_terminal = may_read_stdin && io::stdin().is_terminal() && io::stderr().is_terminal();
+        let approvals = runtime.approvals().await?.into_iter().filter(|it| it.session_id == *session.id());
+        let questions = runtime.questions().await?.into_iter().filter(|it| it.session_id == *session.id());
+        let pending =
+            approvals.map(Request::Approval).chain(questions.map(|it| Request::Question(it, Vec::new())));
+        Ok(Self { runtime: runtime.clone(), has_terminal, pending: pending.collect() })
+    }
+
+    pub(crate) fn is_asking(&self) -> bool {
+        !self.pending.is_empty()
+    }
+
+    pub(crate) async fn observe(
+        &mut self,
+        event: &Event,
+        view: &mut View,
+        lines: &mut Lines,
+    ) -> Result<(), Error> {
+        let shown = self.pending.front().map(|request| request.id().clone());
+        match &event.kind {
+            EventKind::ApprovalRequested { approvals, .. } => {
+                approvals.iter().for_each(|approval| self.add(Request::Approval(approval.clone())));
+            }
+            EventKind::QuestionAsked { request, .. } => {
+                self.add(Request::Question(request.clone(), Vec::new()))
+            }
+            EventKind::RequestSettled { request_id, .. } => self.pending.retain(|it| it.id() != request_id),
+            _ => {}
+        }
+        if self.pending.front().map(Request::id) == shown.as_ref() {
+            Ok(())
+        } else {
+            self.ask(view, lines).await
+        }
+    }
+
+    /// Takes a line as the answer, if it is one, and says whether it was.
+    pub(crate) async fn answer(&mut self, line: &str, view: &mut View) -> Result<bool, Error> {
+        view.took_input();
+        let line = line.trim();
+        let (word, rest) = line.split_once([' ', ',', ':']).unwrap_or((line, ""));
+        let decision = match (self.pending.front_mut(), word.to_lowercase().as_str(), rest.trim()) {
+            (Some(Request::Approval(_)), "y" | "yes", "") => Decision::allow(),
+            (Some(Request::Approval(_)), "n" | "no", "") => Decision::deny(),
+            (Some(Request::Approval(_)), "n" | "no", reason) => Decision::deny().reason(reason),
+            (Some(Request::Question(question, answers)), ..) if !line.is_empty() => {
+                let options = &question.questions[answers.len()].options;
+                let chosen =
+                    line.parse::<usize>().ok().and_then(|number| options.get(number.checked_sub(1)?));
+                answers.push(chosen.map_or(line, |option| &option.label).to_owned());
+                if answers.len() < question.questions.len() {
+                    return Ok(true);
+                }
+                Decision::answer(answers.clone())
+            }
+            _ => return Ok(false),
+        };
+        self.decide(decision.by("terminal")).await.map(|()| true)
+    }
+
+    pub(crate) async fn lose_terminal(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), Error> {
+        self.has_terminal = false;
+        self.ask(view, lines).await
+    }
+
+    /// Shows the first request, or with no terminal denies them all.
+    pub(crate) async fn ask(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), Error> {
+        while let Some(request) = self.pending.front().filter(|_| !self.has_terminal) {
+            let refusal = match request {
+                Request::Approval(it) => {
+                    format!("denied {}: there is no terminal to ask at; see `allow`", it.name)
+                }
+                Request::Question(..) => "declined a question: there is no terminal to ask at".into(),
+            };
+            view.line(NOTICE, &refusal);
+            self.decide(Decision::deny().reason("it needs a person, and nobody is there")).await?;
+        }
+        let Some(request) = self.pending.front() else { return Ok(()) };
+        // What was typed before the request was shown is no answer to it.
+        lines.discard_typed();
+        match request {
+            Request::Approval(Approval { name, input, .. }) => {
+                view.line(NOTICE, &format!("The agent asks to use {name} with {input:#}"));
+                view.prompt(BOLD, "Allow it? [y, n, or n and a reason] ");
+            }
+            Request::Question(question, answers) => {
+                let part = &question.questions[answers.len()];
+                view.line(NOTICE, &part.question);
+                for (number, option) in (1..).zip(&part.options) {
+                    view.line(NOTICE, &format!("  {number}. {}: {}", option.label, option.description));
+                }
+                view.prompt(BOLD, "Your answer: ");
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, request: Request) {
+        if self.pending.iter().all(|known| known.id() != request.id()) {
+            self.pending.push_back(request);
+        }
+    }
+
+    async fn decide(&mut self, decision: Decision) -> Result<(), Error> {
+        let Some(request) = self.pending.pop_front() else { return Ok(()) };
+        match self.runtime.decide(request.id(), decision).await {
+            Err(Error::RequestSettled(..)) => Ok(()),
+            decided => decided,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! What concerns a session as a whole: pausing it, its budget, its settings, and erasing it.
+
+use std::{mem, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Conversation, Effect, process::Process, saved::Saved};
+use crate::protocol::{EventKind, Labels, Overrides, Status, Timestamp};
+
+/// Sums of costs are not exact, and a cap that is met to within this is spent.
+const ROUNDING_USD: f64 = 1e-9;
+
+/// Why a session runs nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Pause {
+    Asked,
+    BudgetSpent,
+    AgentGone,
+}
+
+impl Conversation {
+    pub(super) fn pause(&self) -> Option<Pause> {
+        if self.saved.is_paused {
+            Some(Pause::Asked)
+        } else if !self.is_bound && self.agent().is_some() {
+            Some(Pause::AgentGone)
+        } else {
+            self.budget_left().filter(|left| *left <= ROUNDING_USD).map(|_| Pause::BudgetSpent)
+        }
+    }
+
+    pub(super) fn announce_pause(&mut self) {
+        let pause = self.pause();
+        let before = mem::replace(&mut self.saved.announced_pause, pause);
+        let actor = |pause| if pause == Pause::Asked { "host" } else { "runtime" }.into();
+        let event = match (before, pause) {
+            _ if before == pause => return,
+            (_, Some(pause)) => EventKind::Paused { actor: actor(pause), reason: self.explain(pause) },
+            (before, None) => EventKind::Resumed { actor: before.map(actor).unwrap_or_default() },
+        };
+        self.emit(None, event);
+    }
+
+    pub(super) fn explain(&self, pause: Pause) -> String {
+        match pause {
+            Pause::Asked => "it was asked to pause; resume it to go on".into(),
+            Pause::AgentGone => {
+                format!("its agent {:?} is not in the configuration; put it back", self.agent)
+            }
+            Pause::BudgetSpent => format!(
+                "it has cost ${:.4}, and its budget_usd is {}; raise that to go on",
+                self.cost_usd.unwrap_or(0.0),
+                self.budget_usd().unwrap_or(0.0)
+            ),
+        }
+    }
+
+    pub(super) fn budget_usd(&self) -> Option<f64> {
+        self.saved.budget_usd.or(self.limits.budget_usd)
+    }
+
+    pub(super) fn budget_left(&self) -> Option<f64> {
+        Some(self.budget_usd()? - self.cost_usd.unwrap_or(0.0))
+    }
+
+    pub(super) fn set_paused(&mut self, is_paused: bool) -> bool {
+        self.dirty = true;
+        mem::replace(&mut self.saved.is_paused, is_paused) != is_paused
+    }
+
+    pub(super) fn set_budget(&mut self, budget_usd: Option<f64>) -> bool {
+        let has_changed = mem::replace(&mut self.saved.budget_usd, budget_usd) != budget_usd;
+        // The agent enforces the budget that it was started with.
+        self.process_is_stale |= has_changed;
+        self.note_changes(Vec::from_iter(has_changed.then_some("budgetUsd")))
+    }
+
+    pub(super) fn set_labels(&mut self, labels: Labels) -> bool {
+        let has_changed = mem::replace(&mut self.labels, labels) != self.labels;
+        self.note_changes(Vec::from_iter(has_changed.then_some("labels")))
+    }
+
+    pub(super) fn configure(&mut self, overrides: Arc<Overrides>) -> bool {
+        let changes = overrides.changes_from(&self.overrides);
+        // An agent can list its tools again. It reads all else once.
+        self.process_is_stale |= changes.iter().any(|name| *name != "tools");
+        if changes.contains(&"tools") {
+            self.effects.push(Effect::ListTools);
+        }
+        if !changes.is_empty() {
+            self.facts.overrides = Some(overrides.clone());
+        }
+        self.overrides = overrides;
+        self.note_changes(changes)
+    }
+
+    fn note_changes(&mut self, names: Vec<&str>) -> bool {
+        let has_changes = !names.is_empty();
+        // Even so, a session that this has brought into being must be stored.
+        self.dirty = true;
+        if has_changes {
+            self.emit(None, EventKind::Configured { changed: names.into_iter().map(Into::into).collect() });
+        }
+        has_changes
+    }
+
+    pub(super) fn reseed(&mut self) -> bool {
+        let has_transcript = self.saved.native.is_some() || self.process.is_usable();
+        if has_transcript {
+            (self.saved.wants_reseed, self.process_is_stale, self.dirty) = (true, true, true);
+        }
+        has_transcript
+    }
+
+    /// Begins to erase the session; with a time, only if it has been asleep and idle since then.
+    pub(super) fn erase(&mut self, idle_since: Option<Timestamp>) -> bool {
+        let is_asleep = self.status == Status::Idle && matches!(self.process, Process::Absent);
+        let is_due =
+            self.agent().is_some() && idle_since.is_none_or(|time| is_asleep && self.updated_at <= time);
+        if is_due {
+            self.kill_process();
+            self.cancel();
+            (self.saved.is_erasing, self.dirty) = (true, true);
+        }
+        is_due
+    }
+
+    /// Has the files removed, once nothing can write to them.
+    pub(super) fn drive_erasure(&mut self) {
+        if self.saved.is_erasing
+            && matches!(self.process, Process::Absent)
+            && !mem::replace(&mut self.is_removing, true)
+        {
+            self.effects.push(Effect::RemoveFiles { place: self.saved.place.clone() });
+        }
+    }
+
+    /// Only the sequence is kept, so that no cursor into the old log can point into a new one.
+    pub(super) fn files_removed(&mut self) {
+        self.saved = Saved::default();
+        (self.agent, self.labels, self.overrides) = Default::default();
+        (self.limits, self.cost_usd, self.status) = Default::default();
+        (self.is_bound, self.is_removing, self.dirty) = (false, false, true);
+        self.erased_through = self.sequence;
+        self.facts = crate::protocol::record::Facts { erases: true, ..Default::default() };
+    }
+
+    pub(crate) fn is_erasing(&self) -> bool {
+        self.saved.is_erasing
+    }
+}

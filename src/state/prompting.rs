@@ -1,0 +1,69 @@
+//! What the agent is given next: messages, a recap, or first the calls that were approved meanwhile.
+
+use super::{
+    AgentOp, Conversation, Effect,
+    calls::OpenCall,
+    process::Process,
+    recap::Scope,
+    turn::{Delivery, Phase},
+};
+
+impl Conversation {
+    /// Writes, as one prompt, whatever of the turn in flight the agent has yet to hear.
+    pub(super) fn prompt(&mut self) {
+        let is_quiet = !self.process.is_busy();
+        if self.saved.turn.as_ref().is_none_or(|turn| !is_quiet && !turn.has_unsent()) {
+            return;
+        }
+        self.start_generation();
+        let wire = self.new_uuid();
+        let (Some(turn), Process::Ready(live)) = (&mut self.saved.turn, &mut self.process) else { return };
+        if std::mem::replace(&mut turn.phase, Phase::Prompted) != Phase::Prompted {
+            (live.last_progress, self.dirty) = (self.now, true);
+        }
+        if is_quiet && turn.grants.iter().any(|call| call.is_for_host()) {
+            return self.run_approved_calls();
+        }
+
+        let needs_seed = self.saved.native.is_none() && self.saved.has_history && !live.is_briefed;
+        let goes_on = turn.generation > 1 && !live.is_briefed || turn.has_news() || !turn.has_unsent();
+        let recap = (is_quiet && (needs_seed || goes_on)).then(|| Scope {
+            before: self.sequence + 1,
+            turn_id: turn.id.clone(),
+            heard_until: (!turn.was_lost && !needs_seed).then_some(turn.heard_until),
+            is_continued: goes_on,
+            whole_conversation: needs_seed,
+        });
+        let (mut retold, mut messages) = (Vec::new(), Vec::new());
+        for member in &mut turn.members {
+            match member.delivery {
+                Delivery::Due if member.wire.is_none() => {
+                    member.wire = Some(wire);
+                    messages.push(member.message.accepted);
+                }
+                // Its transcript may not have the message.
+                Delivery::Held | Delivery::Answered
+                    if recap.as_ref().is_some_and(|scope| scope.heard_until.is_none()) =>
+                {
+                    retold.push(member.message.accepted);
+                }
+                _ => {}
+            }
+        }
+        live.outstanding.push(wire);
+        if recap.is_some() {
+            live.recap = Some((wire, self.sequence));
+        }
+        self.tell_agent(AgentOp::Prompt { wire, retold, recap, messages });
+    }
+
+    /// They are stored as running before they run, so a crash leaves them unknown and never runs them twice.
+    fn run_approved_calls(&mut self) {
+        let Some(turn) = &mut self.saved.turn else { return };
+        let calls = Vec::from_iter(turn.grants.extract_if(.., |call| call.is_for_host()));
+        turn.calls.extend(calls.iter().map(|call| OpenCall::new(call, true)));
+        self.dirty = true;
+        self.arm_bridge();
+        self.effects.extend(calls.into_iter().map(Effect::Run));
+    }
+}
