@@ -121,7 +121,7 @@ async fn wake() -> Result<()> {
         let (session, began) = (runtime.session(id)?, Instant::now());
         let message = session.send("hi").await?;
         message.reply().await?;
-        steerage::Result::Ok((began.elapsed().as_secs_f64() * 1e3, message.sequence() - 1))
+        Ok::<_, steerage::Error>((began.elapsed().as_secs_f64() * 1e3, message.sequence() - 1))
     };
     let (mut short, mut long) = (Vec::new(), Vec::new());
     for nth in 0..SAMPLES {

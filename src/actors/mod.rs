@@ -3,7 +3,7 @@
 //! ```text
 //! runtime
 //! ├── journal       stores what sessions decide, many commits to a sync
-//! ├── pool          hands out slots in arrival order, and wakes sessions that are due
+//! ├── pool          hands out slots in arrival order, keeps the spares, wakes sessions that are due
 //! └── supervisor    one per awake session: arms its deadlines, restarts its children
 //!     ├── session   works through the mailbox; never awaits the agent
 //!     ├── bridge    tools: the armed turn and its calls

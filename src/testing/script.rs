@@ -54,7 +54,8 @@ pub enum Step {
     Stdout(String),
     /// `[[stderr TEXT]]`: a line on stderr. Only the fake.
     Stderr(String),
-    /// `[[unprompted TEXT]]`: after this turn, one that nobody asked for, which says this. Only the fake.
+    /// `[[unprompted TEXT]]`: after this turn, one that nobody asked for. It plays the rule for this text,
+    /// or else says it. Only the fake.
     Unprompted(String),
     /// `[[background MS]]`: a background task, which ends after this long. Only the fake.
     Background(Duration),
@@ -74,11 +75,15 @@ impl Script {
 
     pub(super) fn steps(&self, message: &str) -> Vec<Step> {
         let directives = directives(message);
-        match self.rules.iter().find(|(text, _)| message.contains(text)) {
+        match self.rule(message) {
             _ if !directives.is_empty() => directives,
-            Some((_, steps)) => steps.clone(),
+            Some(steps) => steps,
             None => vec![Step::Say(format!("echo: {message}"))],
         }
+    }
+
+    pub(super) fn rule(&self, message: &str) -> Option<Vec<Step>> {
+        self.rules.iter().find(|(text, _)| message.contains(text)).map(|(_, steps)| steps.clone())
     }
 }
 

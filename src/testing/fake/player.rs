@@ -105,7 +105,7 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
                 }
             };
             match self.unprompted.take() {
-                Some(text) => self.steps = [Step::Say(text)].into(),
+                Some(text) => self.steps = self.script.rule(&text).unwrap_or(vec![Step::Say(text)]).into(),
                 None if prompts.is_empty() => return 0,
                 None => self.take(prompts).await,
             }
