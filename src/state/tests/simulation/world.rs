@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     protocol::{
-        CallId, Decision, EventKind, MessageId, Mode, RequestId, RequestOutcome, Timestamp, TurnId,
+        CallId, Decision, EventKind, MessageId, Mode, RequestId, RequestOutcome, Status, Timestamp, TurnId,
         frame::{Call, CallResult},
     },
     state::{AgentOp, Command, Conversation, Demand, Effect, Input, Recovery, Step},
@@ -112,10 +112,13 @@ impl World {
 
     /// Lifts all that holds the session, and lets a well-behaved world run until every message is settled.
     pub(super) fn finish(&mut self) {
-        [Command::SetPaused(false), Command::SetBudget(None)]
-            .into_iter()
-            .for_each(|command| self.command(command));
         for _ in 0..MAX_FINISHING_STEPS {
+            // Only if it must be, since a command would wake a session that had failed to arrange that itself.
+            if self.disk.last.as_ref().is_some_and(|last| last.session.info.status == Status::Paused) {
+                [Command::SetPaused(false), Command::SetBudget(None)]
+                    .into_iter()
+                    .for_each(|it| self.command(it));
+            }
             if self.session.is_none() && self.next_alarm().is_none() {
                 return;
             }
