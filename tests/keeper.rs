@@ -155,3 +155,13 @@ async fn a_workspace_that_has_vanished_fails_the_turn() {
     std::fs::remove_dir(place.path("project")).unwrap();
     assert_eq!(failure(&send(&session, "hi").await).await.code, FailureCode::Workspace);
 }
+
+#[tokio::test]
+async fn a_keeper_whose_host_died_before_giving_orders_exits() {
+    let (lifeline, _) = std::os::unix::net::UnixStream::pair().unwrap();
+    let (_, unread) = std::io::pipe().unwrap();
+    let place = Place::new();
+    let mut keeper = place.steerage(&[]);
+    keeper.env("STEERAGE_KEEPER", "1").stdin(std::os::fd::OwnedFd::from(lifeline)).stderr(unread);
+    assert_eq!(soon(keeper.spawn().unwrap().wait()).await.unwrap().code(), Some(1));
+}

@@ -20,18 +20,24 @@ use tokio::sync::{mpsc, oneshot};
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn soon<T>(future: impl IntoFuture<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, future).await.expect("it did not happen in time")
+#[track_caller]
+pub fn soon<T>(future: impl IntoFuture<Output = T>) -> impl Future<Output = T> {
+    let place = std::panic::Location::caller();
+    async move {
+        tokio::time::timeout(PATIENCE, future)
+            .await
+            .unwrap_or_else(|_| panic!("{place}: it did not happen in time"))
+    }
 }
 
 /// For what has no event to wait on, such as the tree or the process table.
-pub async fn eventually(mut holds: impl FnMut() -> bool) {
-    soon(async {
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
         while !holds() {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     })
-    .await;
 }
 
 pub const fn millis(count: u64) -> Duration {

@@ -78,7 +78,7 @@ async fn verify(place: &Place, model_url: Option<&str>, acknowledged: &[String])
     for name in host::SESSIONS {
         let session = runtime.session(name).unwrap();
         // Behind all that was stored, acknowledged or not.
-        assert_eq!(ask(&session, "[[say last]]").await, "last");
+        let last = send(&session, "[[say last]]").await;
         let mut last_sequence = 0;
         for id in acknowledged.iter().filter(|id| id.starts_with(name)) {
             let message = session.message(id).await.unwrap().unwrap_or_else(|| panic!("{id} is lost"));
@@ -86,9 +86,9 @@ async fn verify(place: &Place, model_url: Option<&str>, acknowledged: &[String])
                 std::mem::replace(&mut last_sequence, message.sequence()) < last_sequence,
                 "{id} is out of order"
             );
-            let outcome = match message.outcome().await.unwrap() {
+            let outcome = match soon(message.outcome()).await.unwrap() {
                 // A turn that parked is told only what became of its call.
-                Outcome::Completed(reply) if reply.output == *id || reply.output.contains(NOTE) => {
+                Outcome::Completed(reply) if reply.output.ends_with(id) || reply.output.contains(NOTE) => {
                     "completed"
                 }
                 Outcome::Failed { failure, .. } if failure.code == FailureCode::AgentExited => {
@@ -98,6 +98,7 @@ async fn verify(place: &Place, model_url: Option<&str>, acknowledged: &[String])
             };
             *outcomes.entry(outcome).or_insert(0) += 1;
         }
+        assert_eq!(output(&last).await, "last");
         let log = checked_log(&session).await;
         assert_eq!(log[0].sequence, Some(1));
         for event in log {

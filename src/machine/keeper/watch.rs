@@ -3,6 +3,7 @@
 use std::{
     io::{self, Read},
     os::unix::net::UnixStream,
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +18,10 @@ pub(super) struct Watch<'a> {
 
 impl<'a> Watch<'a> {
     pub(super) fn new(lifeline: &'a UnixStream) -> io::Result<Self> {
-        let stop_signals = signal_pipe(&[SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGPIPE])?;
+        // A write to a dead host must only fail. Ignoring the signal would be inherited by the agent, and a
+        // handler that writes to a pipe could raise it again, for ever.
+        signal_hook::flag::register(SIGPIPE, Arc::default())?;
+        let stop_signals = signal_pipe(&[SIGTERM, SIGINT, SIGHUP, SIGQUIT])?;
         Ok(Self { lifeline, stop_signals, child_signals: signal_pipe(&[SIGCHLD])? })
     }
 
