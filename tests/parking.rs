@@ -203,7 +203,7 @@ async fn a_pause_parks_the_turn_and_stores_what_comes_until_the_resume() {
     assert_eq!(session.info().await.unwrap().unwrap().status, Status::Paused);
     assert!(payloads(&session, "turn.continued").await.is_empty());
     assert!(session.resume().await.unwrap());
-    assert!(output(&first).await.contains("Carry on"));
+    assert!(output(&first).await.contains(r#"{"result":"opened"}"#));
     assert_eq!(output(&session.message("second").await.unwrap().unwrap()).await, "two");
     assert_eq!(payloads(&session, "tool.call.finished").await[0]["content"], "opened");
     checked_log(&session).await;

@@ -157,8 +157,13 @@ async fn erasing_ends_the_work_and_leaves_nothing_but_the_sequence() {
 #[tokio::test]
 async fn retention_erases_idle_sessions_and_never_one_with_work() {
     let place = Place::new();
-    let (runtime, idle) =
-        start(place.builder().retention(millis(1_000)).agent("a", fake().idle_timeout(millis(0)))).await;
+    let (runtime, idle) = start(
+        place
+            .builder()
+            .retention(millis(1_000))
+            .agent("a", fake().idle_timeout(millis(0)).budget_usd(REQUEST_USD)),
+    )
+    .await;
     let paused = runtime.session("paused").unwrap();
     paused.pause().await.unwrap();
     send(&paused, "kept").await;
@@ -248,7 +253,8 @@ async fn damage_to_one_session_is_a_typed_error_for_that_one_alone() {
     }
     runtime.shutdown().await.unwrap();
     let damage = "UPDATE sessions SET state = 'nonsense', wake_at = 0 WHERE id = 'state';
-                  DELETE FROM events WHERE sequence = 3 AND session = (SELECT key FROM sessions WHERE id = 'log');";
+                  DELETE FROM events WHERE sequence = 3 AND session = (SELECT key FROM sessions WHERE id = 'log');
+                  INSERT INTO requests VALUES ('r', 0, NULL, 'nonsense');";
     rusqlite::Connection::open(place.path("data/steerage.db")).unwrap().execute_batch(damage).unwrap();
 
     let (runtime, _) = place.start(fake()).await;
@@ -258,4 +264,7 @@ async fn damage_to_one_session_is_a_typed_error_for_that_one_alone() {
     );
     assert!(log.history(0, 99).await.unwrap_err().to_string().contains("event 3 is missing"));
     assert_eq!((ask(&whole, "hi").await.as_str(), state.history(0, 1).await.unwrap().len()), ("echo: hi", 1));
+    assert_eq!(runtime.approvals().await, Ok(vec![]));
+    state.erase().await.unwrap();
+    assert_eq!(ask(&state, "[[recall]]").await, r#"["[[recall]]"]"#);
 }

@@ -97,6 +97,7 @@ async fn the_first_answer_to_an_approval_wins() {
     assert_eq!(session.info().await.unwrap().unwrap().status, Status::RequiresAction);
     assert!(!gate.was_called());
 
+    assert_eq!(runtime.answer(&approval.id, [""; 0]).await.unwrap_err().code(), "invalid_answer");
     runtime.decide(&approval.id, Decision::allow().by("ada")).await.unwrap();
     let late = runtime.deny(&approval.id, "no").await.unwrap_err();
     assert_eq!(late, Error::RequestSettled(approval.id.clone(), RequestOutcome::Allowed));

@@ -5,7 +5,7 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use steerage::{Approval, Decision, Error, Event, EventKind, Question, RequestId, Runtime, Session};
+use steerage::{Approval, Decision, Error, Event, EventKind, Inquiry, Question, RequestId, Runtime, Session};
 
 use crate::{
     terminal::{BOLD, Lines, NOTICE},
@@ -81,16 +81,13 @@ impl Requests {
     pub(crate) async fn answer(&mut self, line: &str, view: &mut View) -> Result<bool, Error> {
         view.took_input();
         let line = line.trim();
-        let (word, rest) = line.split_once([' ', ',', ':']).unwrap_or((line, ""));
+        let (word, rest) = line.split_once(':').unwrap_or((line, ""));
         let decision = match (self.pending.front_mut(), word.to_lowercase().as_str(), rest.trim()) {
             (Some(Request::Approval(_)), "y" | "yes", "") => Decision::allow(),
             (Some(Request::Approval(_)), "n" | "no", "") => Decision::deny(),
             (Some(Request::Approval(_)), "n" | "no", reason) => Decision::deny().reason(reason),
             (Some(Request::Question(question, answers)), ..) if !line.is_empty() => {
-                let options = &question.questions[answers.len()].options;
-                let chosen =
-                    line.parse::<usize>().ok().and_then(|number| options.get(number.checked_sub(1)?));
-                answers.push(chosen.map_or(line, |option| &option.label).to_owned());
+                answers.push(labels(line, &question.questions[answers.len()]).unwrap_or_else(|| line.into()));
                 if answers.len() < question.questions.len() {
                     return Ok(true);
                 }
@@ -124,7 +121,7 @@ impl Requests {
         match request {
             Request::Approval(Approval { name, input, .. }) => {
                 view.line(NOTICE, &format!("The agent asks to use {name} with {input:#}"));
-                view.prompt(BOLD, "Allow it? [y, n, or n and a reason] ");
+                view.prompt(BOLD, "Allow it? [y, n, or n: REASON] ");
             }
             Request::Question(question, answers) => {
                 let part = &question.questions[answers.len()];
@@ -132,7 +129,10 @@ impl Requests {
                 for (number, option) in (1..).zip(&part.options) {
                     view.line(NOTICE, &format!("  {number}. {}: {}", option.label, option.description));
                 }
-                view.prompt(BOLD, "Your answer: ");
+                view.prompt(
+                    BOLD,
+                    if part.multi_select { "Your answers, with commas: " } else { "Your answer: " },
+                );
             }
         }
         Ok(())
@@ -151,4 +151,11 @@ impl Requests {
             decided => decided,
         }
     }
+}
+
+/// The options that the line names, if it holds only their numbers.
+fn labels(line: &str, part: &Inquiry) -> Option<String> {
+    let label =
+        |number: &str| Some(&*part.options.get(number.trim().parse::<usize>().ok()?.checked_sub(1)?)?.label);
+    Some(line.split(',').map(label).collect::<Option<Vec<_>>>()?.join(", "))
 }

@@ -48,6 +48,8 @@ pub(crate) struct SessionRecord {
     pub revision: Revision,
     /// The events up to this sequence have been erased. While nothing follows them, the agent is empty.
     pub erased_through: u64,
+    /// Names its directory. It is apart from `state` so that a session whose state is damaged can be erased.
+    pub place: Option<String>,
     /// From when the session has something to do. This is how work survives a crash.
     pub wake_at: Option<Timestamp>,
     /// The state machine's own saved form, which the store does not read.

@@ -86,7 +86,7 @@ pub struct Decision {
     pub(crate) allow: bool,
     pub(crate) by: Option<String>,
     pub(crate) reason: Option<String>,
-    pub(crate) answers: Vec<String>,
+    pub(crate) answers: Option<Vec<String>>,
 }
 
 impl Decision {
@@ -97,12 +97,12 @@ impl Decision {
 
     /// Refuses the call. The turn goes on without it.
     pub fn deny() -> Self {
-        Self { allow: false, by: None, reason: None, answers: Vec::new() }
+        Self { allow: false, by: None, reason: None, answers: None }
     }
 
     /// Answers a [`Question`]: one text for each of its parts, in order.
     pub fn answer(answers: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { answers: answers.into_iter().map(Into::into).collect(), ..Self::allow() }
+        Self { answers: Some(answers.into_iter().map(Into::into).collect()), ..Self::allow() }
     }
 
     /// Records who decided.

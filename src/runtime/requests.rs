@@ -82,14 +82,16 @@ impl Runtime {
 
 /// What the request needs, if the decision is not that.
 fn misfit(Decision { allow, by, reason, answers }: &Decision, request: &Approval) -> Option<String> {
-    let parts = Question::of(request).map_or(0, |question| question.questions.len());
-    if by.iter().chain(reason).chain(answers).map(String::len).sum::<usize>() > MAX_DECISION_BYTES {
+    let parts = Question::of(request).map(|question| question.questions.len());
+    if by.iter().chain(reason).chain(answers.iter().flatten()).map(String::len).sum::<usize>()
+        > MAX_DECISION_BYTES
+    {
         Some("an answer of at most 64 KiB".into())
-    } else if !allow || answers.len() == parts {
+    } else if !allow || answers.as_ref().map(Vec::len) == parts {
         None
-    } else if parts == 0 {
-        Some("to be approved or denied, since it is no question".into())
-    } else {
+    } else if let Some(parts) = parts {
         Some(format!("one answer for each part of its question, which has {parts}"))
+    } else {
+        Some("to be approved or denied, since it is no question".into())
     }
 }

@@ -32,10 +32,11 @@ impl OpenCall {
 }
 
 impl Conversation {
-    /// Keeps the bridge armed for the turn that the agent is working on, and for no other.
+    /// Keeps the bridge armed for the turn in flight while the agent works on it. A turn that the agent slips in
+    /// ahead shares that, since arming anew would cancel the calls that are running.
     pub(super) fn arm_bridge(&mut self) {
         let is_at_work = matches!(self.process, Process::Ready(_)) && self.saved.ending.is_empty();
-        let turn = self.saved.speaker().filter(|_| is_at_work);
+        let turn = self.saved.turn.as_ref().filter(|turn| is_at_work && turn.is_prompted());
         if self.armed.as_ref() == turn.map(|turn| &turn.id) {
             return;
         }
@@ -98,8 +99,9 @@ impl Conversation {
 
     pub(super) fn finish_call(&mut self, call_id: &CallId, result: CallResult) {
         self.withdraw_request_of(call_id);
-        let Some(turn) = self.saved.speaker_mut() else { return };
-        if turn.calls.extract_if(.., |call| call.id == *call_id).count() > 0 {
+        let owner = self.saved.turns_mut().find(|turn| turn.calls.iter().any(|call| call.id == *call_id));
+        if let Some(turn) = owner {
+            turn.calls.retain(|call| call.id != *call_id);
             let stamp = turn.stamp();
             self.log_call_end(stamp, call_id.clone(), result);
         }

@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Conversation, Effect, process::Process, saved::Saved};
-use crate::protocol::{EventKind, Labels, Overrides, Status, Timestamp};
+use crate::protocol::{EventKind, Labels, Overrides, Timestamp};
 
 /// Sums of costs are not exact, and a cap that is met to within this is spent.
 const ROUNDING_USD: f64 = 1e-9;
@@ -23,7 +23,7 @@ impl Conversation {
     pub(super) fn pause(&self) -> Option<Pause> {
         if self.saved.is_paused {
             Some(Pause::Asked)
-        } else if !self.is_bound && self.agent().is_some() {
+        } else if !self.is_bound && self.saved.turn.is_some() {
             Some(Pause::AgentGone)
         } else {
             self.budget_left().filter(|left| *left <= ROUNDING_USD).map(|_| Pause::BudgetSpent)
@@ -70,9 +70,13 @@ impl Conversation {
     }
 
     pub(super) fn set_budget(&mut self, budget_usd: Option<f64>) -> bool {
+        let before = self.budget_usd().unwrap_or(f64::INFINITY);
         let has_changed = mem::replace(&mut self.saved.budget_usd, budget_usd) != budget_usd;
         // The agent enforces the budget that it was started with.
         self.process_is_stale |= has_changed;
+        if self.budget_usd().is_some_and(|now| now < before) {
+            self.ask_agent_to_yield();
+        }
         self.note_changes(Vec::from_iter(has_changed.then_some("budgetUsd")))
     }
 
@@ -113,9 +117,9 @@ impl Conversation {
         has_transcript
     }
 
-    /// Begins to erase the session; with a time, only if it has been asleep and idle since then.
+    /// Begins to erase the session; with a time, only if it has been asleep with no work since then.
     pub(super) fn erase(&mut self, idle_since: Option<Timestamp>) -> bool {
-        let is_asleep = self.status == Status::Idle && matches!(self.process, Process::Absent);
+        let is_asleep = self.saved.turn.is_none() && matches!(self.process, Process::Absent);
         let is_due =
             self.agent().is_some() && idle_since.is_none_or(|time| is_asleep && self.updated_at <= time);
         if is_due {
@@ -132,13 +136,13 @@ impl Conversation {
             && matches!(self.process, Process::Absent)
             && !mem::replace(&mut self.is_removing, true)
         {
-            self.effects.push(Effect::RemoveFiles { place: self.saved.place.clone() });
+            self.effects.push(Effect::RemoveFiles { place: self.place.clone() });
         }
     }
 
     /// Only the sequence is kept, so that no cursor into the old log can point into a new one.
     pub(super) fn files_removed(&mut self) {
-        self.saved = Saved::default();
+        (self.saved, self.place) = (Saved::default(), None);
         (self.agent, self.labels, self.overrides) = Default::default();
         (self.limits, self.cost_usd, self.status) = Default::default();
         (self.is_bound, self.is_removing, self.dirty) = (false, false, true);

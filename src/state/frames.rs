@@ -155,12 +155,13 @@ impl Conversation {
         }
     }
 
-    /// The turn goes on, or parks, with the agent knowing all that the log has so far.
+    /// The turn goes on, or parks. An interrupt may have overtaken a call's result; otherwise the agent knows
+    /// all that the log has so far.
     fn close_run(&mut self) {
-        let sequence = self.sequence;
+        let (sequence, was_interrupted) = (self.sequence, self.process.is_interrupted());
         self.hold_requests();
         self.cut_off_work();
-        if let Some(turn) = self.saved.turn.as_mut().filter(|turn| !turn.has_news()) {
+        if let Some(turn) = self.saved.turn.as_mut().filter(|turn| !was_interrupted && !turn.has_news()) {
             turn.heard_until = sequence;
         }
     }

@@ -65,6 +65,8 @@ pub(crate) struct Conversation {
     cost_usd: Option<f64>,
     labels: Labels,
     overrides: Arc<Overrides>,
+    /// Names the session's directory, once it has one.
+    place: Option<String>,
     saved: Saved,
     /// The messages behind the turn in flight. Empty if there is no such turn.
     queue: Queue,
@@ -113,6 +115,7 @@ impl Conversation {
             cost_usd: None,
             labels: Labels::new(),
             overrides: Arc::default(),
+            place: None,
             saved: Saved::default(),
             queue: Queue::default(),
             process: Process::Absent,
@@ -134,9 +137,13 @@ impl Conversation {
     }
 
     /// Takes up a stored session. The first input must then be [`Input::Woken`].
-    pub(crate) fn restore(&mut self, stored: StoredSession) -> Result<(), StoreError> {
-        self.saved = Saved::read(&stored.record)?;
-        let SessionRecord { info, revision, erased_through, .. } = stored.record;
+    pub(crate) fn restore(&mut self, stored: StoredSession, is_to_be_erased: bool) -> Result<(), StoreError> {
+        self.saved = match Saved::read(&stored.record) {
+            Err(_) if is_to_be_erased => Saved::default(),
+            read => read?,
+        };
+        let SessionRecord { info, revision, erased_through, place, .. } = stored.record;
+        self.place = place;
         (self.revision, self.sequence, self.erased_through) = (revision, info.last_sequence, erased_through);
         (self.agent, self.status, self.updated_at) = (info.agent, info.status, info.updated_at);
         (self.cost_usd, self.labels, self.overrides) =
@@ -192,6 +199,7 @@ impl Conversation {
                 },
                 revision: self.revision,
                 erased_through: self.erased_through,
+                place: self.place.clone(),
                 wake_at: self.wake_at(),
                 state: self.saved.write(),
             };
@@ -220,7 +228,7 @@ impl Conversation {
     }
 
     pub(crate) fn place(&self) -> Option<&str> {
-        self.saved.place.as_deref()
+        self.place.as_deref()
     }
 
     pub(crate) fn epoch(&self) -> u64 {

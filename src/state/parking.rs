@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use super::{
-    AgentOp, Conversation,
+    Conversation,
     process::Process,
     turn::{Phase, Turn},
 };
@@ -45,12 +45,9 @@ impl Conversation {
     pub(super) fn begin_parking(&mut self) {
         let is_time_to_hold = self.hold_time().is_some_and(|time| time <= self.now);
         let is_paused = self.pause().is_some();
-        let (Some(turn), Process::Ready(live)) = (self.saved.speaker(), &mut self.process) else { return };
+        let (Some(turn), Process::Ready(live)) = (&self.saved.turn, &self.process) else { return };
         if is_time_to_hold {
-            // An interrupt would tell the model that the person had said no.
-            if !std::mem::replace(&mut live.is_yielding, true) {
-                self.tell_agent(AgentOp::Yield);
-            }
+            self.ask_agent_to_yield();
             self.hold_requests();
         } else if is_paused && !live.is_yielding && live.interrupted_at.is_none() && !turn.runs_host_call() {
             self.hold_requests();

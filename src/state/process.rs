@@ -93,9 +93,7 @@ impl Conversation {
 
     /// Whether a process that was started for no session in particular would do.
     pub(crate) fn can_use_spare(&self) -> bool {
-        self.saved.place.is_none()
-            && self.saved.budget_usd.is_none()
-            && *self.overrides == Overrides::default()
+        self.place.is_none() && self.saved.budget_usd.is_none() && *self.overrides == Overrides::default()
     }
 
     pub(super) fn drive_process(&mut self) {
@@ -115,7 +113,10 @@ impl Conversation {
 
     fn drive_busy_agent(&mut self) {
         self.begin_parking();
-        if !self.process.is_interrupted() && self.pause().is_none() {
+        // Only a quiet agent is given a recap, and a steer must not get ahead of one.
+        let is_briefed =
+            matches!(&self.process, Process::Ready(live) if live.is_briefed || !live.outstanding.is_empty());
+        if is_briefed && !self.process.is_interrupted() && self.pause().is_none() {
             self.prompt();
         }
     }
@@ -133,6 +134,7 @@ impl Conversation {
             None => {}
             Some(turn) if turn.runs_host_call() => {}
             Some(turn) if !can_go_on || self.process_is_stale && turn.is_prompted() => self.park(),
+            Some(_) if self.process_is_stale => self.close_process(),
             Some(turn) if !turn.is_active() && (is_done_with || must_give_way) => self.close_process(),
             Some(_) => self.prompt(),
         }
@@ -149,9 +151,8 @@ impl Conversation {
         if mem::take(&mut self.saved.wants_reseed) {
             self.discard_transcript("a new transcript was asked for".into());
         }
-        let place =
-            self.saved.place.clone().or(spare).unwrap_or_else(|| self.new_uuid().simple().to_string());
-        self.saved.place = Some(place.clone());
+        let place = self.place.clone().or(spare).unwrap_or_else(|| self.new_uuid().simple().to_string());
+        self.place = Some(place.clone());
         let (resume, budget_usd) = (self.saved.native.clone(), self.budget_left());
         self.tell_agent(AgentOp::Start(Start { place, resume, budget_usd }));
     }
@@ -224,6 +225,17 @@ impl Conversation {
         {
             live.interrupted_at.get_or_insert(self.now);
             self.tell_agent(AgentOp::Interrupt);
+        }
+    }
+
+    /// Has the agent stop after its current calls. An interrupt would tell the model that it had been refused.
+    pub(super) fn ask_agent_to_yield(&mut self) {
+        let is_busy = self.process.is_busy();
+        if let Process::Ready(live) = &mut self.process
+            && is_busy
+            && !mem::replace(&mut live.is_yielding, true)
+        {
+            self.tell_agent(AgentOp::Yield);
         }
     }
 

@@ -22,7 +22,7 @@ impl Conversation {
             (live.last_progress, self.dirty) = (self.now, true);
         }
         if is_quiet && turn.grants.iter().any(|call| call.is_for_host()) {
-            return self.run_approved_calls();
+            return self.run_approved_call();
         }
 
         let needs_seed = self.saved.native.is_none() && self.saved.has_history && !live.is_briefed;
@@ -57,13 +57,14 @@ impl Conversation {
         self.tell_agent(AgentOp::Prompt { wire, retold, recap, messages });
     }
 
-    /// They are stored as running before they run, so a crash leaves them unknown and never runs them twice.
-    fn run_approved_calls(&mut self) {
+    /// One at a time, as the agent would have. It is stored as running before it runs, so a crash leaves it
+    /// unknown and never runs it twice.
+    fn run_approved_call(&mut self) {
         let Some(turn) = &mut self.saved.turn else { return };
-        let calls = Vec::from_iter(turn.grants.extract_if(.., |call| call.is_for_host()));
-        turn.calls.extend(calls.iter().map(|call| OpenCall::new(call, true)));
+        let Some(call) = turn.grants.extract_if(.., |call| call.is_for_host()).next() else { return };
+        turn.calls.push(OpenCall::new(&call, true));
         self.dirty = true;
         self.arm_bridge();
-        self.effects.extend(calls.into_iter().map(Effect::Run));
+        self.effects.push(Effect::Run(call));
     }
 }

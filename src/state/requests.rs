@@ -85,8 +85,8 @@ impl Conversation {
         let (outcome, verdict) = match &decision {
             Decision { allow: true, answers, .. } => {
                 let outcome =
-                    if answers.is_empty() { RequestOutcome::Allowed } else { RequestOutcome::Answered };
-                (outcome, Ok(Grant { answers: answers.clone() }))
+                    if answers.is_none() { RequestOutcome::Allowed } else { RequestOutcome::Answered };
+                (outcome, Ok(Grant { answers: answers.clone().unwrap_or_default() }))
             }
             Decision { reason: Some(reason), .. } => {
                 (RequestOutcome::Denied, Err(format!("The call was denied: {reason}")))
@@ -150,7 +150,7 @@ impl Conversation {
         let is_any = !settled.is_empty();
         for Request { id, call, waiter, .. } in settled {
             self.facts.requests_settled.push((id.clone(), outcome));
-            let (by, reason, answers) = (by.clone(), reason.clone(), answers.clone());
+            let (by, reason, answers) = (by.clone(), reason.clone(), answers.clone().unwrap_or_default());
             self.emit(
                 Some(stamp.clone()),
                 EventKind::RequestSettled { request_id: id, outcome, by, reason, answers },

@@ -17,8 +17,6 @@ pub(super) struct Saved {
     pub aside: Option<Turn>,
     /// The turn in flight.
     pub turn: Option<Turn>,
-    /// Names the session's directory, once it has one.
-    pub place: Option<String>,
     /// The agent's own transcript.
     pub native: Option<String>,
     /// An earlier turn reached the agent, so a new transcript must be seeded.
@@ -61,8 +59,11 @@ impl Saved {
         self.turns().next().filter(|turn| turn.is_prompted())
     }
 
+    pub(super) fn turns_mut(&mut self) -> impl Iterator<Item = &mut Turn> {
+        self.ending.iter_mut().map(|ending| &mut ending.turn).chain(&mut self.aside).chain(&mut self.turn)
+    }
+
     pub(super) fn speaker_mut(&mut self) -> Option<&mut Turn> {
-        let ending = self.ending.first_mut().map(|ending| &mut ending.turn);
-        ending.or(self.aside.as_mut()).or(self.turn.as_mut()).filter(|turn| turn.is_prompted())
+        self.turns_mut().next().filter(|turn| turn.is_prompted())
     }
 }

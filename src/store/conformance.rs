@@ -79,7 +79,14 @@ pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
         labels: [("k".into(), "v".into())].into(),
     };
     Commit {
-        session: SessionRecord { info, revision, erased_through: 0, wake_at: None, state: "{}".into() },
+        session: SessionRecord {
+            info,
+            revision,
+            erased_through: 0,
+            place: Some("p".into()),
+            wake_at: None,
+            state: "{}".into(),
+        },
         facts: Facts { events, ..Facts::default() },
     }
 }
@@ -228,9 +235,9 @@ pub(super) async fn idle_sessions_are_found_by_age(store: &dyn Store) {
     let at = Timestamp::from_unix_millis;
     for (session, status, time) in [
         ("b", Status::Idle, 5),
-        ("a", Status::Idle, 1),
+        ("a", Status::Paused, 1),
         ("new", Status::Idle, 6),
-        ("kept", Status::Paused, 1),
+        ("kept", Status::RequiresAction, 1),
     ] {
         let mut written = commit(session, 1, &[]);
         (written.session.info.status, written.session.info.updated_at) = (status, at(time));

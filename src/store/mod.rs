@@ -51,7 +51,7 @@ pub(crate) trait Store: Send + Sync {
     /// Sessions whose `wake_at` has come; `at_start`, also those that wait for a start.
     fn due(&self, now: Timestamp, at_start: bool) -> Stored<Due>;
 
-    /// Idle sessions that have not changed since `time`, in order of id.
+    /// Idle or paused sessions that wait for no time and have not changed since `time`, in order of id.
     fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>>;
 
     /// Finishes what is under way and gives up ownership. Later calls fail.

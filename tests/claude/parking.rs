@@ -87,7 +87,8 @@ async fn a_budget_lets_a_finished_answer_complete_and_fails_a_cut_one() {
     let (_runtime, session) = rig.start(Agent::claude()).await;
     let request_usd = soon(send(&session, "hi").await.reply()).await.unwrap().cost_usd.unwrap();
     session.set_budget_usd(1.5 * request_usd).await.unwrap();
-    assert_eq!(ask(&session, "[[say whole]]").await, "whole");
+    let whole = soon(send(&session, "[[say whole]]").await.reply()).await.unwrap();
+    assert_eq!((whole.output.as_str(), whole.usage.output_tokens), ("whole", 10));
     let cut = send(&session, &shell("pwd").repeat(9)).await;
     assert_eq!(session.info().await.unwrap().unwrap().status, Status::Paused);
     session.set_budget_usd(4.5 * request_usd).await.unwrap();
@@ -179,4 +180,36 @@ async fn a_background_task_outlives_its_turn_and_starts_one_of_its_own() {
     assert_eq!(payload(&ended).get("lost"), None);
     let own = next_of(&mut session.events(ended.sequence.unwrap()), "turn.completed").await;
     assert_eq!(payload(&own)["messageIds"], json!([]));
+}
+
+#[tokio::test]
+async fn a_lost_background_task_costs_the_next_message_nothing_and_its_output_is_erased() {
+    let (rig, (mut gate, tool)) = (Rig::new().await, Gate::new());
+    let (runtime, session) =
+        rig.start(Agent::claude().background_tasks(true).allow(["shell"]).tool(tool)).await;
+    let task = call("shell", json!({"command": "echo task-output; sleep 300", "run_in_background": true}));
+    for _ in 0..5 {
+        ask(&session, &format!("{task}[[say started]]")).await;
+        session.pause().await.unwrap();
+        asleep(&runtime, &session).await;
+        session.resume().await.unwrap();
+        let message = send(&session, &format!("{GATE}[[say with its tools]]")).await;
+        gate.pass().await;
+        assert_eq!(output(&message).await, "with its tools");
+    }
+    assert!(!rig.place.find(|path| path.extension().is_some_and(|it| it == "output")).is_empty());
+    session.erase().await.unwrap();
+    assert!(rig.place.find(|path| path.starts_with(rig.place.path("data/sessions"))).is_empty());
+}
+
+#[tokio::test]
+async fn a_cap_that_is_set_in_mid_turn_holds_from_the_next_request() {
+    let (rig, (mut gate, tool)) = (Rig::new().await, Gate::new());
+    let (_runtime, session) = rig.start(Agent::claude().tool(tool)).await;
+    send(&session, &(GATE.to_owned() + &shell("pwd").repeat(9))).await;
+    let call = gate.reached().await;
+    session.set_budget_usd(1e-6).await.unwrap();
+    call.send(()).unwrap();
+    status_becomes(&session, Status::Paused).await;
+    assert_eq!(rig.model.requests().len(), 1);
 }

@@ -26,7 +26,7 @@ use crate::{
         frame::{Exit, Frame, Grant, Verdict},
         record::{Commit, Revision, StoredSession},
     },
-    state::{Conversation, Demand, Effect, Input, Recovery, slots::Ticket},
+    state::{Command, Conversation, Demand, Effect, Input, Recovery, slots::Ticket},
 };
 
 pub(super) enum Message {
@@ -145,7 +145,8 @@ impl Session {
         if let Some(stored) = stored {
             let agent =
                 self.hub.agent(Some(&stored.record.info.agent)).map(|agent| agent.with(&stored.overrides));
-            self.conversation.restore(stored)?;
+            let next = self.seat.mailbox.peek().map(|letter| letter.command);
+            self.conversation.restore(stored, matches!(next, Some(Command::Erase { .. })))?;
             self.conversation.forget_failures_before(self.hub.started_at);
             agent.into_iter().for_each(|agent| self.bind(agent));
         }

@@ -86,6 +86,8 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
     if !settings.background_tasks {
         env.insert("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS".into(), "1".into());
     }
+    // The output of commands is kept there, and must go when the session is erased.
+    env.insert("CLAUDE_CODE_TMPDIR".into(), opening.home.into());
     // Transcripts stay with the session, while the login stays where the user made it. Empty is the default.
     let login_dir = env.insert(CONFIG_DIR.into(), opening.home.into()).unwrap_or_default();
     env.insert("CLAUDE_SECURESTORAGE_CONFIG_DIR".into(), login_dir);

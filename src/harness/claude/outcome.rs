@@ -70,16 +70,12 @@ impl Ledger {
     ) {
         let limit = self.limited_until.take().filter(|_| result.api_error_status == Some(429));
         out.frames.extend(limit.map(|time| Frame::RateLimited(Reset::At(time))));
-        let tokens = &result.usage;
-        let cached = tokens.cache_read_input_tokens;
-        let usage = Usage {
-            input_tokens: tokens
-                .input_tokens
-                .saturating_add(tokens.cache_creation_input_tokens)
-                .saturating_add(cached),
-            cached_input_tokens: cached,
-            output_tokens: tokens.output_tokens,
-        };
+        // `usage` leaves out the request that passed the budget.
+        let mut usage = Usage::default();
+        match &result.model_usage_since_last_result {
+            Some(models) => models.values().for_each(|model| usage += tokens_of(model)),
+            None => usage = tokens_of(&result.usage),
+        }
         let cost_usd = self.cost_of(&result);
         out.frames.push(Frame::Finished(Run {
             answers,
@@ -167,6 +163,15 @@ fn named_wait(frame: &wire::ApiRetry) -> Option<Duration> {
     let is_named =
         frame.error_status == Some(429) && frame.retry_delay_ms > own_backoff_ms.max(MIN_PARKED_MS);
     is_named.then(|| Duration::from_millis(frame.retry_delay_ms as u64))
+}
+
+fn tokens_of(spent: &wire::Spending) -> Usage {
+    let uncached = spent.input_tokens.saturating_add(spent.cache_creation_input_tokens);
+    Usage {
+        input_tokens: uncached.saturating_add(spent.cache_read_input_tokens),
+        cached_input_tokens: spent.cache_read_input_tokens,
+        output_tokens: spent.output_tokens,
+    }
 }
 
 fn is_refusal(status: Option<u16>) -> bool {

@@ -83,10 +83,12 @@ impl Transcript {
     pub(super) fn init(&mut self, init: wire::Init<'_>, out: &mut Output) {
         let host = init.mcp_servers.iter().find(|server| server.name == HOST_SERVER);
         let host_status = host.map_or("missing", |server| &server.status);
+        // A run that the CLI starts as it resumes does not wait for the handshake. One with a prompt does.
+        let needs_host_tools = self.needs_host_tools && !self.members.is_empty();
         let fault = if !init.capabilities.iter().any(|capability| capability.0 == "msg_lifecycle_v1") {
             let error = "this Claude Code is too old to say which message a result answers; upgrade it";
             Failure::permanent(FailureCode::StartFailed, error)
-        } else if self.needs_host_tools && host_status != "connected" {
+        } else if needs_host_tools && host_status != "connected" {
             let error =
                 format!("the agent did not connect to the host's tools (their server is {host_status})");
             Failure::transient(FailureCode::StartFailed, error)
@@ -95,7 +97,8 @@ impl Transcript {
             if init.session_id != self.native {
                 self.native.clone_from(&init.session_id);
                 out.frames.push(Frame::Native(init.session_id));
-                let absent = init.mcp_servers.iter().filter(|server| server.status != "connected");
+                let absent =
+                    init.mcp_servers.iter().filter(|it| it.status != "connected" && it.name != HOST_SERVER);
                 out.frames.extend(
                     absent.map(|it| Frame::Diagnostic(format!("MCP server {} is {}", it.name, it.status))),
                 );

@@ -206,23 +206,24 @@ pub(super) struct RunResult {
     pub result: Option<String>,
     pub errors: Vec<String>,
     pub structured_output: Option<Value>,
-    pub usage: TokenCounts,
+    pub usage: Spending,
     pub total_cost_usd: Option<f64>,
-    pub model_usage_since_last_result: Option<BTreeMap<String, ModelUsage>>,
+    pub model_usage_since_last_result: Option<BTreeMap<String, Spending>>,
     pub user_message_uuids: Vec<String>,
 }
 
+/// The CLI spells these both ways.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct TokenCounts {
+pub(super) struct Spending {
+    #[serde(alias = "inputTokens")]
     pub input_tokens: u64,
+    #[serde(alias = "cacheCreationInputTokens")]
     pub cache_creation_input_tokens: u64,
+    #[serde(alias = "cacheReadInputTokens")]
     pub cache_read_input_tokens: u64,
+    #[serde(alias = "outputTokens")]
     pub output_tokens: u64,
-}
-
-#[derive(Deserialize)]
-pub(super) struct ModelUsage {
     #[serde(rename = "costUSD")]
     pub cost_usd: Option<f64>,
 }

@@ -252,3 +252,47 @@ fn a_new_transcript_is_told_the_conversation_and_the_calls_of_unknown_outcome() 
     assert_eq!(Vec::from_iter(recap.lines().filter(|line| line.starts_with('{'))), entries);
     assert!(recap.contains("Carry on") && !recap.contains("left out"), "{recap}");
 }
+
+#[test]
+fn approved_calls_run_one_by_one_and_are_not_disturbed_by_a_run_that_the_agent_starts() {
+    let (mut rig, wire) = Rig::working();
+    let turn_id = rig.conversation.saved.turn.as_ref().unwrap().id.clone();
+    for id in ["x", "y"] {
+        rig.input(Input::CallBegun { turn_id: turn_id.clone(), call: call(id), needs_approval: true });
+    }
+    assert_eq!(rig.reach(DeadlineKind::Hold), Duration::from_secs(90));
+    rig.hear(answer(&[wire], ""));
+    rig.input(exited());
+    for id in
+        Vec::from_iter(rig.conversation.saved.turn.as_ref().unwrap().requests.iter().map(|it| it.id.clone()))
+    {
+        rig.command(Command::Decide(id, crate::protocol::Decision::allow()));
+    }
+    rig.input(Input::SlotGranted(None));
+    rig.hear(Frame::Ready);
+    for id in ["x", "y"] {
+        assert_eq!(rig.effects.pop(), Some(Effect::Run(call(id))));
+        rig.effects.clear();
+        rig.hear(Frame::Unprompted);
+        rig.input(Input::CallEnded {
+            call_id: CallId::unchecked(id),
+            result: CallResult::success("done".into()),
+        });
+        assert_eq!(rig.effects, []);
+        rig.hear(answer(&[], ""));
+    }
+    assert!(matches!(rig.ops()[..], [AgentOp::Prompt { recap: Some(_), .. }]));
+}
+
+#[test]
+fn a_process_whose_settings_changed_as_it_started_is_given_no_prompt() {
+    let mut rig = Rig::new();
+    rig.command(send("a", Mode::Queue, false));
+    rig.input(Input::SlotGranted(None));
+    rig.command(Command::SetBudget(Some(1.0)));
+    rig.hear(Frame::Ready);
+    assert_eq!(rig.ops().pop(), Some(AgentOp::Close));
+    rig.input(exited());
+    rig.start_agent();
+    assert_eq!(rig.told(), ["turn.started [a]", "session.configured"]);
+}

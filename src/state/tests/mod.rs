@@ -45,7 +45,10 @@ impl Disk {
             let mut queue = Vec::from_iter(self.messages.iter().filter(|it| it.rank.is_some()).cloned());
             queue.sort_by_key(|message| message.rank);
             conversation
-                .restore(StoredSession { record: last.session.clone(), overrides: Default::default(), queue })
+                .restore(
+                    StoredSession { record: last.session.clone(), overrides: Default::default(), queue },
+                    false,
+                )
                 .unwrap();
         }
         conversation.bind("agent", Limits::default(), Arc::default());

@@ -19,7 +19,7 @@ const INFO: &str = "id, agent, status, last_sequence, updated_at, cost_usd, budg
 pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSession>> {
     let found = db
         .prepare_cached(&format!(
-            "SELECT {INFO}, key, revision, erased_through, wake_at, state, overrides
+            "SELECT {INFO}, key, revision, erased_through, place, wake_at, state, overrides
              FROM sessions LEFT JOIN overrides ON session = key WHERE id = ?"
         ))?
         .query_row([id.as_str()], |row| {
@@ -27,6 +27,7 @@ pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSe
                 info: session_info(row)?,
                 revision: row.get("revision")?,
                 erased_through: row.get("erased_through")?,
+                place: row.get("place")?,
                 wake_at: row.get::<_, Option<_>>("wake_at")?.map(Timestamp::from_unix_millis),
                 state: row.get("state")?,
             };
@@ -110,8 +111,15 @@ pub(super) fn request(db: &Connection, id: &RequestId) -> Result<Option<RequestR
 }
 
 pub(super) fn pending_requests(db: &Connection) -> Result<Vec<Approval>> {
+    // One that is damaged must not hide those of other sessions. Answering it gives the error.
+    let readable = |row: &Row<'_>| {
+        let request =
+            row.get::<_, Json<_>>(0).inspect_err(|error| tracing::error!("a request is damaged: {error}"));
+        Ok(request.ok().map(|request| request.0))
+    };
     db.prepare_cached("SELECT request FROM requests WHERE outcome IS NULL ORDER BY rowid")?
-        .query_map([], |row| Ok(row.get::<_, Json<_>>(0)?.0))?
+        .query_map([], readable)?
+        .filter_map(Result::transpose)
         .collect()
 }
 
@@ -139,8 +147,8 @@ pub(super) fn idle_since(
     limit: usize,
 ) -> Result<Vec<SessionId>> {
     db.prepare_cached(
-        "SELECT id FROM sessions WHERE id > ? AND status = 'idle' AND agent != '' AND updated_at <= ?
-         ORDER BY id LIMIT ?",
+        "SELECT id FROM sessions WHERE id > ? AND status IN ('idle', 'paused') AND wake_at IS NULL AND agent != ''
+         AND updated_at <= ? ORDER BY id LIMIT ?",
     )?
     .query_map(params![after.map_or("", SessionId::as_str), time.unix_millis(), limit], |row| word(row, 0))?
     .collect()

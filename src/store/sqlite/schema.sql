@@ -12,6 +12,7 @@ CREATE TABLE sessions (
     wake_at        INTEGER,
     cost_usd       REAL,
     budget_usd     REAL,
+    place          TEXT,
     labels         TEXT NOT NULL,
     state          TEXT NOT NULL
 ) STRICT;

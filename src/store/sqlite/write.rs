@@ -42,12 +42,12 @@ fn apply(db: &Connection, Commit { session, facts }: &Commit) -> Result<Result<(
 
 fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord) -> Result<i64> {
     const COLUMNS: &str = "revision, agent, status, pause_reason, last_sequence, erased_through, updated_at, \
-                           wake_at, cost_usd, budget_usd, labels, state";
+                           wake_at, cost_usd, budget_usd, place, labels, state";
     static INSERT: LazyLock<String> = LazyLock::new(|| {
-        format!("INSERT INTO sessions ({COLUMNS}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+        format!("INSERT INTO sessions ({COLUMNS}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
     });
     static UPDATE: LazyLock<String> = LazyLock::new(|| {
-        format!("UPDATE sessions SET ({COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?")
+        format!("UPDATE sessions SET ({COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?")
     });
     let (info, id) = (&session.info, session.info.id.as_str());
     let (sql, which): (&str, &dyn ToSql) = key.as_ref().map_or((&INSERT, &id), |key| (&UPDATE, key));
@@ -62,6 +62,7 @@ fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord) -> Re
         session.wake_at.map(Timestamp::unix_millis),
         info.cost_usd,
         info.budget_usd,
+        session.place,
         json(&info.labels)?,
         session.state,
         which,
