@@ -17,6 +17,9 @@ use crate::{
 const INITIALIZE_ID: &str = "initialize";
 /// The most of the CLI's requests that may wait for an answer. More are refused.
 const MAX_OPEN_REQUESTS: usize = 1_024;
+const STATUS_ID: &str = "status";
+/// The handshake takes a few round trips. If it has not ended after this many, the run's start reports that.
+const MAX_STATUS_REQUESTS: u32 = 500;
 
 #[derive(Default)]
 pub(super) struct Control {
@@ -27,6 +30,8 @@ pub(super) struct Control {
     pub is_yielding: bool,
     /// The input of each question that is open, which its answer must repeat.
     questions: Vec<(CallId, Value)>,
+    /// Prompts that wait for the CLI to have the host's tools, and how often it has been asked about them.
+    withheld: Option<(Vec<u8>, u32)>,
 }
 
 #[derive(PartialEq)]
@@ -41,7 +46,18 @@ impl Control {
         write_request(INITIALIZE_ID, request, out);
     }
 
+    /// A CLI that starts a run of its own as it resumes no longer waits for the host's tools before the next.
+    pub(super) fn withhold_prompts(&mut self) {
+        self.withheld = Some(Default::default());
+    }
+
+    pub(super) fn prompt(&mut self, prompt: &wire::Prompt, out: &mut Output) {
+        ndjson::write_line(self.withheld.as_mut().map_or(&mut out.bytes, |(bytes, _)| bytes), prompt);
+    }
+
     pub(super) fn interrupt(&mut self, out: &mut Output) {
+        // The CLI says what became of a prompt only if it has been given it.
+        out.bytes.extend(self.withheld.iter_mut().flat_map(|(bytes, _)| std::mem::take(bytes)));
         self.ask(json!({"subtype": "interrupt", "cancel_queued": true}), out);
     }
 
@@ -75,6 +91,20 @@ impl Control {
                 let error = format!("Claude Code refused its settings: {error}");
                 Frame::Fatal(Failure::permanent(FailureCode::StartFailed, error))
             }));
+        } else if response.request_id != STATUS_ID {
+            return;
+        }
+        let Some((bytes, asked)) = &mut self.withheld else { return };
+        let has_answered =
+            |server: &wire::ServerStatus| server.name == HOST_SERVER && server.status != "pending";
+        let is_settled = response.request_id == STATUS_ID
+            && response.response.and_then(|it| it.mcp_servers).is_none_or(|it| it.iter().any(has_answered));
+        if is_settled || *asked >= MAX_STATUS_REQUESTS {
+            out.bytes.append(bytes);
+            self.withheld = None;
+        } else {
+            *asked += 1;
+            write_request(STATUS_ID, json!({"subtype": "mcp_status"}), out);
         }
     }
 
@@ -117,11 +147,15 @@ impl Control {
         for (_, subject) in self.open.extract_if(.., |(request_id, _)| *request_id == frame.request_id) {
             out.frames.push(match subject {
                 Subject::Permission(call_id) => {
- self.questions.retain(|(id, _)| *id != call_id);
- Frame::Withdrawn(call_id) }
-                Subject::Mcp(id) => Frame::Request(Request::Mcp(
-                    json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": id}}),
-                )),
+                    self.questions.retain(|(id, _)| *id != call_id);
+                    Frame::Withdrawn(call_id)
+                }
+                Subject::Mcp(id) => {
+                    let method = "notifications/cancelled";
+                    Frame::Request(Request::Mcp(
+                        json!({"jsonrpc": "2.0", "method": method, "params": {"requestId": id}}),
+                    ))
+                }
             });
         }
     }

@@ -70,6 +70,9 @@ impl Harness for Claude {
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {
         let mut codec = ClaudeCodec { control: Control::default(), transcript: Transcript::new(settings) };
         codec.control.initialize(launch::initialize_request(settings, opening), out);
+        if settings.has_host_tools && opening.resume.is_some() {
+            codec.control.withhold_prompts();
+        }
         (launch::command_line(settings, opening), Box::new(codec))
     }
 }
@@ -90,7 +93,7 @@ impl Codec for ClaudeCodec {
                         source: json!({"type": "base64", "media_type": image.media_type, "data": image.data}),
                     },
                 }));
-                ndjson::write_line(&mut out.bytes, &wire::Prompt::new(wire, content));
+                self.control.prompt(&wire::Prompt::new(wire, content), out);
             }
             Command::Interrupt => self.control.interrupt(out),
             Command::Yield => self.control.is_yielding = true,

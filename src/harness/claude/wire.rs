@@ -244,6 +244,13 @@ pub(super) struct ControlResponse {
 pub(super) struct ControlAnswer {
     pub request_id: Value,
     pub error: Option<String>,
+    pub response: Option<McpStatus>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct McpStatus {
+    pub mcp_servers: Option<Vec<ServerStatus>>,
 }
 
 #[derive(Serialize)]
