@@ -59,7 +59,7 @@ pub fn claude(bytes: &[u8]) {
                     settled += run.answers.len();
                 }
                 Frame::Request(Request::Permission(asked)) => {
-                    let verdict = Ok(Grant { answers: vec!["yes".into()] });
+                    let verdict = Ok(Grant { answers: vec!["yes".into()], output: None });
                     codec.encode(Command::Permit { call_id: asked.call.id, verdict }, &mut out);
                 }
                 Frame::Request(Request::Mcp(message)) => {

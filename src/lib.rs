@@ -27,7 +27,8 @@
 //! `testing` module stands in for the CLI or the model in your tests.
 //!
 //! # Features
-//! Both are on by default. `testing` is that module, and `cli` is the `steerage` binary.
+//! `testing` and `server` are those modules, and `cli` is the `steerage` binary; all three are on by default.
+//! `otlp` has the binary export its spans.
 //!
 //! # The keeper
 //! Each agent runs under a keeper, which ends all of the agent's processes when the agent or this program
@@ -55,6 +56,9 @@ mod runtime;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "server")]
+pub mod server;
+
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
@@ -65,8 +69,8 @@ pub use schemars;
 pub use crate::{
     actors::{Role, SessionGauge, Tree},
     protocol::*,
-    runtime::{Agent, Builder, Events, Message, Outgoing, Runtime, Session, Steer},
-    tools::{Tool, ToolCall, ToolError, ToolOutput},
+    runtime::{Agent, Builder, Events, Message, Outgoing, Pending, Runtime, Session, Sessions, Steer},
+    tools::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput},
 };
 
 #[cfg(doctest)]

@@ -18,7 +18,7 @@ async fn a_spent_budget_pauses_the_session_and_raising_it_resumes_the_queue() {
     let (cut, kept) = (send(&session, &shell("x").repeat(9)).await, send(&session, "[[say kept]]").await);
     assert_eq!(failure(&cut).await.code, FailureCode::BudgetExhausted);
     let info = session.info().await.unwrap().unwrap();
-    assert!(info.status == Status::Paused && info.pause_reason.unwrap().contains("budget_usd"));
+    assert!(info.status == Status::Paused && info.status_reason.unwrap().contains("budget_usd"));
     assert!((info.cost_usd.unwrap() - 3.0 * REQUEST_USD).abs() < 1e-9);
     assert!(!session.resume().await.unwrap());
 
@@ -254,7 +254,7 @@ async fn damage_to_one_session_is_a_typed_error_for_that_one_alone() {
     runtime.shutdown().await.unwrap();
     let damage = "UPDATE sessions SET state = 'nonsense', wake_at = 0 WHERE id = 'state';
                   DELETE FROM events WHERE sequence = 3 AND session = (SELECT key FROM sessions WHERE id = 'log');
-                  INSERT INTO requests VALUES ('r', 0, NULL, 'nonsense');";
+                  INSERT INTO requests VALUES (NULL, 'r', 0, 0, NULL, 'nonsense');";
     rusqlite::Connection::open(place.path("data/steerage.db")).unwrap().execute_batch(damage).unwrap();
 
     let (runtime, _) = place.start(fake()).await;

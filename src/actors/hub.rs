@@ -12,12 +12,14 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::{Notify, Semaphore, watch},
     time::timeout,
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Letter, Profile, Seat, journal,
+    metrics::Metrics,
     node::{Node, Post},
     pool, root,
     seat::Seats,
@@ -60,6 +62,10 @@ pub(super) enum Phase {
 pub(crate) struct Hub {
     pub settings: HubSettings,
     pub store: Arc<dyn Store>,
+    /// Wakes those who read the log of all sessions.
+    pub stored: Notify,
+    pub closed: CancellationToken,
+    pub(super) metrics: Metrics,
     pub(super) started_at: Timestamp,
     agents: BTreeMap<String, Arc<Profile>>,
     pub(super) seats: Arc<Seats>,
@@ -80,6 +86,9 @@ impl Hub {
     pub(crate) fn new(settings: HubSettings, store: Arc<dyn Store>, agents: Vec<Profile>) -> Self {
         Self {
             store,
+            stored: Notify::new(),
+            closed: CancellationToken::new(),
+            metrics: Metrics::new(),
             started_at: Timestamp::now(),
             spares: Spares::default(),
             agents: agents.into_iter().map(|agent| (agent.name.clone(), Arc::new(agent))).collect(),
@@ -162,6 +171,16 @@ impl Hub {
             seat.log.feed.close();
         }
         self.store.close();
+        self.stored.notify_waiters();
+        self.closed.cancel();
+    }
+
+    pub(crate) fn is_serving(&self) -> bool {
+        self.phase() == Phase::Serving
+    }
+
+    pub(crate) fn is_awake(&self, id: &SessionId) -> bool {
+        self.seats.get(id).is_some_and(|seat| seat.session.is_alive())
     }
 
     pub(crate) fn is_closed(&self) -> bool {

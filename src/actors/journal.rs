@@ -3,7 +3,7 @@
 //! A session has one commit here at a time, which bounds the mailbox. Loads pass through too, so that a
 //! restarted session sees all that its predecessor sent.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Instant};
 
 use super::{
     Hub,
@@ -34,7 +34,10 @@ impl Journal {
         let store = &self.hub.store;
         let group = mem::take(&mut self.commits);
         if !group.is_empty() {
+            let began = Instant::now();
             let results = store.commit(group.iter().map(|(commit, _)| commit.clone()).collect()).await;
+            self.hub.metrics.count_group(began.elapsed(), results.is_ok());
+            self.hub.stored.notify_waiters();
             let results = results.unwrap_or_else(|error| vec![Err(error); group.len()]);
             for ((commit, session), result) in group.into_iter().zip(results) {
                 session.send(session::Message::Committed(commit.session.revision, result));

@@ -17,6 +17,7 @@ mod hub;
 mod journal;
 mod machine;
 mod mailbox;
+mod metrics;
 mod node;
 mod outlet;
 mod pool;

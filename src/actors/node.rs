@@ -13,7 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
+use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, ActorStatus, SupervisionEvent};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Role, Seat};
@@ -105,6 +105,10 @@ impl<M> Default for Post<M> {
 impl<M: Send + 'static> Post<M> {
     pub(super) fn fill(&self, address: Address<M>) {
         *self.0.lock() = Some(address);
+    }
+
+    pub(super) fn is_alive(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|address| address.0.get_status() < ActorStatus::Stopping)
     }
 
     pub(super) fn send(&self, message: M) -> bool {

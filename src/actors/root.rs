@@ -30,6 +30,7 @@ impl Root {
     }
 
     async fn start_service(&self, role: Role, restarts: u32) -> Handled {
+        self.hub.metrics.count_start(role, restarts);
         let (node, hub) = (Node::new(role, None, restarts), self.hub.clone());
         if role == Role::Journal {
             self.hub.journal.fill(node.spawn(Some(&self.node), |myself| Journal::new(hub, myself)).await?);
@@ -43,6 +44,7 @@ impl Root {
 
     async fn wake(&mut self, seat: Arc<Seat>, recovery: Recovery, restarts: u32) -> Handled {
         if self.awake.insert(seat.id().clone()) {
+            self.hub.metrics.count_start(Role::Supervisor, restarts);
             let node = Node::new(Role::Supervisor, Some(seat.clone()), restarts);
             let (hub, own) = (self.hub.clone(), node.clone());
             node.spawn(Some(&self.node), |myself| Supervisor::new(hub, seat, own, myself, recovery)).await?;
@@ -84,6 +86,7 @@ impl Behavior for Root {
         self.hub.root.fill(self.myself.clone());
         self.start_service(Role::Journal, 0).await?;
         self.start_service(Role::Pool, 0).await?;
+        self.hub.metrics.count_start(Role::Runtime, self.node.restarts);
         let is_restart = self.node.restarts > 0;
         let recovery =
             if is_restart { Recovery::Crash("the runtime actor failed".into()) } else { Recovery::Wake };

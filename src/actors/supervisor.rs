@@ -72,6 +72,7 @@ impl Supervisor {
         };
         for (nth, &role) in CHILDREN[first..].iter().enumerate() {
             let restarts = old.get(nth).map_or(0, |child| child.restarts + 1);
+            self.hub.metrics.count_start(role, restarts);
             let child = Node::new(role, Some(self.seat.clone()), restarts);
             self.children.push(child.clone());
             let (hub, seat, parent) = (self.hub.clone(), self.seat.clone(), Some(&*self.node));

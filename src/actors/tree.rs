@@ -2,7 +2,8 @@
 
 use std::{fmt, time::Duration};
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::{Hub, node::Node};
 use crate::protocol::{Deadline, SessionId, Status, Timestamp};
@@ -10,7 +11,7 @@ use crate::protocol::{Deadline, SessionId, Status, Timestamp};
 /// An actor and all below it, as [`Runtime::tree`](crate::Runtime::tree) found them.
 ///
 /// It displays as a drawing of the tree.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Tree {
@@ -27,7 +28,7 @@ pub struct Tree {
 }
 
 /// How an awake session stands.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SessionGauge {
@@ -42,7 +43,7 @@ pub struct SessionGauge {
 }
 
 /// An actor's place in the tree.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Role {

@@ -6,7 +6,8 @@ use std::{
     path::Path,
 };
 
-use steerage::{Error, Event, EventKind, MAX_QUEUED_MESSAGES, MessageId, Mode, Status};
+use futures::StreamExt;
+use steerage::{Event, EventKind, MAX_QUEUED_MESSAGES, MessageId, Mode, Status};
 
 use crate::{
     error::{CliError, Exit, INTERRUPTED, TERMINATED, UNANSWERED},
@@ -16,11 +17,11 @@ use crate::{
     view::{Text, View},
 };
 
-struct Chat {
-    host: Host,
+struct Chat<'a> {
+    host: &'a Host,
     view: View,
     lines: Lines,
-    requests: Requests,
+    requests: Requests<'a>,
     is_typed: bool,
     /// The messages from here that have no outcome yet.
     open: HashSet<MessageId>,
@@ -28,11 +29,10 @@ struct Chat {
 }
 
 pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
-    let host = Host::start(config, target).await?;
+    let host = &Host::start(config, target).await?;
     let mut signals = Signals::catch()?;
-    let mut events = host.session.events(host.session.info().await?.map_or(0, |info| info.last_sequence));
-    let (requests, is_typed) =
-        (Requests::of(&host.runtime, &host.session, true).await?, io::stdin().is_terminal());
+    let mut events = host.events(host.info().await?.map_or(0, |info| info.last_sequence));
+    let (requests, is_typed) = (Requests::of(host, true).await?, io::stdin().is_terminal());
     let (view, lines) = (View::new(Text::Stdout), Lines::default());
     let mut chat = Chat { host, view, lines, requests, is_typed, open: HashSet::new(), code: 0 };
     if is_typed {
@@ -57,26 +57,26 @@ pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
             },
             _ = signals.interrupt.recv() => {
                 if !is_typed {
-                    chat.host.session.cancel().await?;
+                    host.cancel().await?;
                     (is_reading, chat.code) = (false, INTERRUPTED);
-                } else if !chat.host.session.interrupt().await? && chat.open.is_empty() {
+                } else if !host.interrupt().await? && chat.open.is_empty() {
                     break;
                 }
             }
             _ = signals.terminate.recv(), if chat.code != TERMINATED => {
-                (is_reading, chat.code, _shutdown) = (false, TERMINATED, Some(chat.host.begin_shutdown()));
+                (is_reading, chat.code, _shutdown) = (false, TERMINATED, host.begin_shutdown());
             }
         }
     }
     chat.view.finish()?;
-    if let Some(hint) = chat.host.hint().filter(|_| is_typed && target.session.is_none()) {
+    if let Some(hint) = host.hint().filter(|_| is_typed && target.session.is_none()) {
         terminal::note(DIM, &hint);
     }
-    chat.host.runtime.shutdown().await?;
+    host.shutdown().await?;
     Ok(chat.code)
 }
 
-impl Chat {
+impl Chat<'_> {
     async fn take(&mut self, line: String) -> Result<(), CliError> {
         self.view.took_input();
         if !self.requests.is_asking() || !self.requests.answer(&line, &mut self.view).await? {
@@ -90,22 +90,23 @@ impl Chat {
     async fn send(&mut self, line: String) -> Result<(), CliError> {
         // Lines from a pipe all come at once, and were written as separate messages.
         let mode = if self.is_typed { Mode::Steer } else { Mode::Queue };
-        match self.host.session.send(&line).mode(mode).await {
+        match self.host.send(&line, mode).await {
             Ok(message) => {
                 // The echo of what was typed is scattered through the agent's text.
                 if self.is_typed && !self.open.is_empty() {
                     self.view.line(BOLD, &format!("↳ steering: {line}"));
                 }
-                self.open.insert(message.id().clone());
+                self.requests.own(&message.message_id);
+                self.open.insert(message.message_id);
                 self.host.refuse_to_wait_if_paused().await
             }
-            Err(Error::EmptyMessage) => Ok(()),
-            Err(error @ (Error::MessageTooLarge | Error::QueueFull)) => {
+            Err(error) if error.code() == Some("empty_message") => Ok(()),
+            Err(error) if matches!(error.code(), Some("message_too_large" | "queue_full")) => {
                 self.view.line(BAD, &error.to_string());
                 self.note_unanswered();
                 Ok(())
             }
-            Err(error) => Err(error.into()),
+            Err(error) => Err(error),
         }
     }
 
@@ -113,8 +114,10 @@ impl Chat {
         self.view.show(event);
         self.requests.observe(event, &mut self.view, &mut self.lines).await?;
         let settled = event.kind.settles().iter().filter(|id| self.open.remove(id)).count();
+        if !self.open.is_empty() {
+            self.host.refuse_to_wait_after(event).await?;
+        }
         match event.kind {
-            EventKind::Paused { .. } if !self.open.is_empty() => self.host.refuse_to_wait_if_paused().await?,
             EventKind::StatusChanged { status: Status::Idle, .. } => self.offer_prompt(),
             EventKind::TurnCompleted { .. } => {}
             _ if settled > 0 => self.note_unanswered(),

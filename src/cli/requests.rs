@@ -1,19 +1,24 @@
 //! Puts approvals and questions to the person at the terminal, one at a time.
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
     io::{self, IsTerminal},
 };
 
-use steerage::{Approval, Decision, Error, Event, EventKind, Inquiry, Question, RequestId, Runtime, Session};
+use steerage::{Approval, Decision, Event, EventKind, Inquiry, MessageId, Question, RequestId};
 
 use crate::{
+    error::CliError,
+    host::Host,
     terminal::{BOLD, Lines, NOTICE},
     view::View,
 };
 
-pub(crate) struct Requests {
-    runtime: Runtime,
+pub(crate) struct Requests<'a> {
+    host: &'a Host,
+    /// Those that have no outcome yet.
+    own_messages: HashSet<MessageId>,
+    is_own_turn: bool,
     has_terminal: bool,
     /// The first is the one on the screen.
     pending: VecDeque<Request>,
@@ -33,20 +38,20 @@ impl Request {
     }
 }
 
-impl Requests {
+impl<'a> Requests<'a> {
     /// Begins with what an earlier run left unanswered.
-    pub(crate) async fn of(
-        runtime: &Runtime,
-        session: &Session,
-        may_read_stdin: bool,
-    ) -> Result<Self, Error> {
+    pub(crate) async fn of(host: &'a Host, may_read_stdin: bool) -> Result<Self, CliError> {
         // Nobody could see what they were asked if stderr went elsewhere.
         let has_terminal = may_read_stdin && io::stdin().is_terminal() && io::stderr().is_terminal();
-        let approvals = runtime.approvals().await?.into_iter().filter(|it| it.session_id == *session.id());
-        let questions = runtime.questions().await?.into_iter().filter(|it| it.session_id == *session.id());
-        let pending =
-            approvals.map(Request::Approval).chain(questions.map(|it| Request::Question(it, Vec::new())));
-        Ok(Self { runtime: runtime.clone(), has_terminal, pending: pending.collect() })
+        let (approvals, questions) = host.pending().await?;
+        let questions = questions.into_iter().map(|question| Request::Question(question, Vec::new()));
+        let pending = approvals.into_iter().map(Request::Approval).chain(questions).collect();
+        Ok(Self { host, has_terminal, pending, own_messages: HashSet::new(), is_own_turn: false })
+    }
+
+    /// Notes a message that was sent from here.
+    pub(crate) fn own(&mut self, message: &MessageId) {
+        self.own_messages.insert(message.clone());
     }
 
     pub(crate) fn is_asking(&self) -> bool {
@@ -58,7 +63,7 @@ impl Requests {
         event: &Event,
         view: &mut View,
         lines: &mut Lines,
-    ) -> Result<(), Error> {
+    ) -> Result<(), CliError> {
         let shown = self.pending.front().map(|request| request.id().clone());
         match &event.kind {
             EventKind::ApprovalRequested { approvals, .. } => {
@@ -68,7 +73,10 @@ impl Requests {
                 self.add(Request::Question(request.clone(), Vec::new()))
             }
             EventKind::RequestSettled { request_id, .. } => self.pending.retain(|it| it.id() != request_id),
-            _ => {}
+            EventKind::TurnStarted { message_ids, .. } => {
+                self.is_own_turn = message_ids.iter().any(|id| self.own_messages.contains(id));
+            }
+            other => other.settles().iter().for_each(|id| _ = self.own_messages.remove(id)),
         }
         if self.pending.front().map(Request::id) == shown.as_ref() {
             Ok(())
@@ -78,7 +86,7 @@ impl Requests {
     }
 
     /// Takes a line as the answer, if it is one, and says whether it was.
-    pub(crate) async fn answer(&mut self, line: &str, view: &mut View) -> Result<bool, Error> {
+    pub(crate) async fn answer(&mut self, line: &str, view: &mut View) -> Result<bool, CliError> {
         view.took_input();
         let line = line.trim();
         let (word, rest) = line.split_once(':').unwrap_or((line, ""));
@@ -98,14 +106,20 @@ impl Requests {
         self.decide(decision.by("terminal")).await.map(|()| true)
     }
 
-    pub(crate) async fn lose_terminal(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), Error> {
+    pub(crate) async fn lose_terminal(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), CliError> {
         self.has_terminal = false;
         self.ask(view, lines).await
     }
 
     /// Shows the first request, or with no terminal denies them all.
-    pub(crate) async fn ask(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), Error> {
+    pub(crate) async fn ask(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), CliError> {
         while let Some(request) = self.pending.front().filter(|_| !self.has_terminal) {
+            // In a server, what another client's turn asks is for others to answer.
+            if self.host.is_shared() && !self.is_own_turn {
+                view.line(NOTICE, &format!("‖ an earlier turn waits for an answer to {}", request.id()));
+                self.pending.pop_front();
+                continue;
+            }
             let refusal = match request {
                 Request::Approval(it) => {
                     format!("denied {}: there is no terminal to ask at; see `allow`", it.name)
@@ -144,10 +158,10 @@ impl Requests {
         }
     }
 
-    async fn decide(&mut self, decision: Decision) -> Result<(), Error> {
+    async fn decide(&mut self, decision: Decision) -> Result<(), CliError> {
         let Some(request) = self.pending.pop_front() else { return Ok(()) };
-        match self.runtime.decide(request.id(), decision).await {
-            Err(Error::RequestSettled(..)) => Ok(()),
+        match self.host.decide(request.id(), matches!(request, Request::Question(..)), decision).await {
+            Err(error) if error.code() == Some("request_settled") => Ok(()),
             decided => decided,
         }
     }

@@ -1,19 +1,20 @@
 //! `steerage run`: one message, one reply.
 
 use std::{
-    io::{self, IsTerminal, Read, Write},
+    io::{self, IsTerminal},
     path::Path,
     time::Duration,
 };
 
-use steerage::{EventKind, MAX_MESSAGE_BYTES, Message};
+use futures::StreamExt;
+use steerage::{EventKind, Mode};
 use tokio::time::{Instant, interval_at};
 
 use crate::{
-    error::{CliError, Exit, INTERRUPTED, TERMINATED, UNANSWERED},
-    host::{Host, Target},
+    error::{Exit, INTERRUPTED, TERMINATED, UNANSWERED},
+    host::{Host, Receipt, Target},
     requests::Requests,
-    terminal::{self, DIM, Lines, Signals},
+    terminal::{self, DIM, Lines, Signals, print},
     view::{Text, View},
 };
 
@@ -31,36 +32,32 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(config: Option<&Path>, args: Args) -> Exit {
-    let prompt = if args.prompt == "-" { read_stdin()? } else { args.prompt.clone() };
+    let prompt = terminal::text_or_stdin(&args.prompt)?;
     let host = Host::start(config, &args.target).await?;
     let signals = Signals::catch()?;
-    let message = host.session.send(prompt).await?;
+    let message = host.send(&prompt, Mode::Queue).await?;
     host.refuse_to_wait_if_paused().await?;
     // In a pipe, stdout is the reply and nothing else, so text that comes before a tool call stays out.
     let text = if io::stdout().is_terminal() && !args.json { Text::Stdout } else { Text::Hidden };
     let mut view = View::new(text);
     let code = follow(&host, &message, &args, &mut view, signals).await;
     let code = view.finish().and(code)?;
-    if code == 0 && text != Text::Stdout && !args.json {
-        let reply = message.reply().await?;
-        print(&reply.result.map_or(reply.output, |result| result.to_string()))?;
-    }
     if let Some(hint) =
         host.hint().filter(|_| args.target.session.is_none() && !args.json && io::stderr().is_terminal())
     {
         terminal::note(DIM, &hint);
     }
     if code != INTERRUPTED {
-        host.runtime.shutdown().await?;
+        host.shutdown().await?;
     }
     Ok(code)
 }
 
 /// Shows events up to the message's outcome. Work left by an earlier run comes first, and is shown too.
-async fn follow(host: &Host, message: &Message, args: &Args, view: &mut View, mut signals: Signals) -> Exit {
-    let mut events = host.session.events(message.sequence() - 1);
-    let (mut requests, mut lines) =
-        (Requests::of(&host.runtime, &host.session, args.prompt != "-").await?, Lines::default());
+async fn follow(host: &Host, message: &Receipt, args: &Args, view: &mut View, mut signals: Signals) -> Exit {
+    let mut events = host.events(message.sequence - 1);
+    let (mut requests, mut lines) = (Requests::of(host, args.prompt != "-").await?, Lines::default());
+    requests.own(&message.message_id);
     requests.ask(view, &mut lines).await?;
     let (began, mut unanswered, mut _shutdown) = (Instant::now(), UNANSWERED, None);
     let mut spin = interval_at(began + SPIN, SPIN);
@@ -75,11 +72,15 @@ async fn follow(host: &Host, message: &Message, args: &Args, view: &mut View, mu
                     view.show(&event);
                 }
                 requests.observe(&event, view, &mut lines).await?;
-                if let EventKind::Paused { .. } = event.kind {
-                    host.refuse_to_wait_if_paused().await?;
-                }
-                if event.kind.settles().contains(message.id()) {
-                    return Ok(if matches!(event.kind, EventKind::TurnCompleted { .. }) { 0 } else { unanswered });
+                host.refuse_to_wait_after(&event).await?;
+                if event.kind.settles().contains(&message.message_id) {
+                    let EventKind::TurnCompleted { output, result, .. } = event.kind else {
+                        return Ok(unanswered);
+                    };
+                    if !args.json && !io::stdout().is_terminal() {
+                        print(&result.map_or(output, |result| result.to_string()))?;
+                    }
+                    return Ok(0);
                 }
             }
             line = lines.next(), if requests.is_asking() => match line {
@@ -93,31 +94,12 @@ async fn follow(host: &Host, message: &Message, args: &Args, view: &mut View, mu
                 if std::mem::replace(&mut unanswered, INTERRUPTED) == INTERRUPTED {
                     return Ok(INTERRUPTED);
                 }
-                host.session.cancel().await?;
+                host.cancel().await?;
             }
             _ = signals.terminate.recv(), if unanswered == UNANSWERED => {
-                (unanswered, _shutdown) = (TERMINATED, Some(host.begin_shutdown()));
+                (unanswered, _shutdown) = (TERMINATED, host.begin_shutdown());
             }
             _ = spin.tick(), if !args.json => view.spin(began.elapsed()),
         }
     }
-}
-
-/// Reads no more than it takes for the message to be refused.
-fn read_stdin() -> Result<String, CliError> {
-    let mut bytes = Vec::new();
-    io::stdin()
-        .take(MAX_MESSAGE_BYTES as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(CliError::io("read stdin"))?;
-    if bytes.len() > MAX_MESSAGE_BYTES {
-        return Err(steerage::Error::MessageTooLarge.into());
-    }
-    String::from_utf8(bytes)
-        .map_err(io::Error::other)
-        .map_err(CliError::io("read stdin, which must be UTF-8"))
-}
-
-fn print(line: &str) -> Result<(), CliError> {
-    writeln!(io::stdout(), "{}", line.strip_suffix('\n').unwrap_or(line)).or_else(CliError::unwritten)
 }

@@ -8,6 +8,7 @@ use std::{
 use anstyle::{AnsiColor, Style};
 use rustix::termios::{QueueSelector, tcflush};
 use steerage::MAX_MESSAGE_BYTES;
+use tabwriter::TabWriter;
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::mpsc,
@@ -38,6 +39,43 @@ pub(crate) fn plain(text: &str) -> Cow<'_, str> {
 /// Writes progress. Colour is dropped for a pipe and under `NO_COLOR`; a reader that has gone is no error.
 pub(crate) fn note(style: Style, text: &str) {
     let _ = write!(anstream::stderr(), "{style}{}{style:#}", plain(text));
+}
+
+/// Writes a line to stdout as it is.
+pub(crate) fn print(line: &str) -> Result<(), CliError> {
+    writeln!(io::stdout(), "{}", line.strip_suffix('\n').unwrap_or(line)).or_else(CliError::unwritten)
+}
+
+/// Writes rows to stdout in columns. Each cell stays text, and on its line.
+pub(crate) fn print_table<const N: usize>(
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Result<(), CliError> {
+    let mut table = TabWriter::new(Vec::new());
+    for row in rows {
+        let _ = writeln!(table, "{}", row.map(|cell| plain(&cell).replace(['\n', '\t'], " ")).join("\t"));
+    }
+    String::from_utf8_lossy(&table.into_inner().unwrap_or_default())
+        .lines()
+        .map(str::trim_end)
+        .try_for_each(print)
+}
+
+/// The text of an argument, or for `-` that of stdin, read no further than it takes for a message to be refused.
+pub(crate) fn text_or_stdin(argument: &str) -> Result<String, CliError> {
+    if argument != "-" {
+        return Ok(argument.into());
+    }
+    let mut bytes = Vec::new();
+    io::stdin()
+        .take(MAX_MESSAGE_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(CliError::io("read stdin"))?;
+    if bytes.len() > MAX_MESSAGE_BYTES {
+        return Err(steerage::Error::MessageTooLarge.into());
+    }
+    String::from_utf8(bytes)
+        .map_err(io::Error::other)
+        .map_err(CliError::io("read stdin, which must be UTF-8"))
 }
 
 /// The lines of stdin. It is not read until a line is wanted, so a run in the background is not stopped.
@@ -90,5 +128,9 @@ impl Signals {
     pub(crate) fn catch() -> Result<Self, CliError> {
         let catch = |kind| signal(kind).map_err(CliError::io("catch signals"));
         Ok(Self { interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
+    }
+
+    pub(crate) async fn any(&mut self) {
+        tokio::select! { _ = self.interrupt.recv() => {}, _ = self.terminate.recv() => {} }
     }
 }

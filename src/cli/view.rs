@@ -52,8 +52,10 @@ impl View {
     pub(crate) fn show(&mut self, event: &Event) {
         match &event.kind {
             EventKind::AgentMessageDelta { id, offset, delta, .. } => {
-                self.shown = (id.clone(), offset + delta.len());
-                self.write_text(delta);
+                // After a reconnection the text so far comes again.
+                let shown = if self.shown.0 == *id { self.shown.1 } else { 0 };
+                self.shown = (id.clone(), shown.max(offset + delta.len()));
+                self.write_text(delta.get(shown.saturating_sub(*offset)..).unwrap_or_default());
             }
             EventKind::AgentMessageCompleted { id, text, .. } => {
                 let shown = if self.shown.0 == *id { self.shown.1 } else { 0 };
@@ -72,6 +74,9 @@ impl View {
             EventKind::TurnCompleted { result: Some(result), .. } => {
                 self.write_text(&format!("{result:#}"));
                 self.end_line();
+            }
+            EventKind::ToolCallDeferred { call_id, .. } => {
+                self.line(NOTICE, &format!("‖ waiting for the result of {call_id}"))
             }
             EventKind::TurnSteered { .. } => self.line(DIM, "↳ the agent took the steer"),
             EventKind::TurnContinued { reason, .. } => {
@@ -104,6 +109,11 @@ impl View {
     pub(crate) fn line(&mut self, style: Style, text: &str) {
         self.prompt(style, text);
         self.end_line();
+    }
+
+    /// A line for a program to read.
+    pub(crate) fn raw_line(&mut self, line: &str) {
+        self.failure = self.failure.take().or(writeln!(io::stdout(), "{line}").err());
     }
 
     pub(crate) fn prompt(&mut self, style: Style, text: &str) {
@@ -147,9 +157,12 @@ impl View {
         self.cursor = if text.ends_with('\n') { Cursor::AtLineStart } else { Cursor::InText };
     }
 
-    fn note(&self, style: Style, text: &str) {
+    fn note(&mut self, style: Style, text: &str) {
         match self.text {
-            Text::Together => _ = write!(anstream::stdout(), "{style}{}{style:#}", plain(text)),
+            Text::Together => {
+                let written = write!(anstream::stdout(), "{style}{}{style:#}", plain(text));
+                self.failure = self.failure.take().or(written.err());
+            }
             _ => note(style, text),
         }
     }
@@ -157,6 +170,10 @@ impl View {
     fn put(&mut self, text: &str) {
         let written = io::stdout().write_all(plain(text).as_bytes()).and_then(|()| io::stdout().flush());
         self.failure = self.failure.take().or(written.err());
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.failure.is_some()
     }
 
     /// Whether all the agent's text got to stdout, or at least to a reader that chose to leave.
@@ -167,7 +184,7 @@ impl View {
 }
 
 /// The start of the first line.
-fn summary(text: &str) -> String {
+pub(crate) fn summary(text: &str) -> String {
     let mut summary =
         String::from_iter(text.trim().lines().next().unwrap_or_default().chars().take(MAX_SUMMARY_CHARS));
     if summary.len() < text.trim().len() {

@@ -9,6 +9,7 @@ use std::path::Path;
 
 pub(crate) use self::claude::Claude;
 use crate::protocol::{
+    Health,
     frame::{Command, Frame, Voice},
     launch::{Launch, Opening, Variables},
     ndjson::Line,
@@ -37,6 +38,9 @@ pub(crate) trait Harness: Send + Sync {
     /// Refuses a setting that the CLI would ignore.
     fn check(&self, settings: &Settings) -> Checked;
 
+    /// Commands that show whether the CLI is ready for work, most basic first. None calls a model.
+    fn probes(&self, settings: &Settings, home: &Path) -> Vec<Probe>;
+
     /// How to start a process, and the codec for it. What to write to it first goes in `out`.
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>);
 }
@@ -47,6 +51,12 @@ pub(crate) trait Codec: Send {
 
     /// Takes any bytes. What it cannot read becomes a diagnostic.
     fn decode(&mut self, line: Line<'_>, out: &mut Output);
+}
+
+pub(crate) struct Probe {
+    pub launch: Launch,
+    /// What its output means, with the remedy if something is wrong.
+    pub judge: fn(&str) -> (Health, String),
 }
 
 /// A CLI's own additions to MCP.

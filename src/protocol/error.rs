@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::{
-    Failure, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, RequestId, RequestOutcome, SessionId,
+    CallId, Failure, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, RequestId, RequestOutcome, SessionId,
 };
 
 /// A result whose error is usually [`Error`].
@@ -70,6 +70,18 @@ pub enum Error {
     /// The answer is of the wrong kind for its request, or has the wrong number of parts.
     #[error("request {0:?} needs {1}")]
     InvalidAnswer(RequestId, String),
+    /// No call of a tool that may defer has this id.
+    #[error("there is no call {0:?} of a tool that may defer; use the id that the tool was given")]
+    UnknownCall(CallId),
+    /// The call does not wait for a result. The first result wins.
+    #[error("call {0:?} waits for no result: it has one, has expired, or its turn has ended")]
+    CallSettled(CallId),
+    /// Agents chose the same id for calls in several sessions.
+    #[error("several sessions have a call {0:?}; complete it in its session, or with its result token")]
+    AmbiguousCall(CallId),
+    /// A cursor is malformed, or past the end of its log.
+    #[error("the cursor is malformed or past the end of the log; use one that this store gave out, or 0")]
+    InvalidCursor,
     /// The message's session has been erased.
     #[error("the message has been erased along with its session")]
     Erased,
@@ -127,6 +139,10 @@ impl Error {
             Self::UnknownRequest(_) => "unknown_request",
             Self::RequestSettled(..) => "request_settled",
             Self::InvalidAnswer(..) => "invalid_answer",
+            Self::UnknownCall(_) => "unknown_call",
+            Self::CallSettled(_) => "call_settled",
+            Self::AmbiguousCall(_) => "ambiguous_call",
+            Self::InvalidCursor => "invalid_cursor",
             Self::Erased => "erased",
             Self::Failed(_) => "turn_failed",
             Self::Cancelled(_) => "cancelled",

@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::AddAssign, ops::Not};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
@@ -12,7 +13,7 @@ use super::{
 };
 
 /// One fact from a session's log, or one live delta.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Event {
@@ -36,7 +37,7 @@ pub struct Event {
 }
 
 /// The type and payload of an [`Event`].
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "payload", rename_all_fields = "camelCase")]
 #[non_exhaustive]
 pub enum EventKind {
@@ -206,6 +207,26 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Not::not")]
         outcome_unknown: bool,
     },
+    /// A host tool has taken a call, and will give its result later. The call stays open, through restarts too.
+    #[serde(rename = "tool.call.deferred")]
+    #[non_exhaustive]
+    ToolCallDeferred {
+        /// The call.
+        call_id: CallId,
+        /// When it ends with an unknown outcome, if no result has come.
+        expires_at: Timestamp,
+    },
+    /// The service behind a host tool refused the host's credential.
+    #[serde(rename = "tool.auth_needed")]
+    #[non_exhaustive]
+    ToolAuthNeeded {
+        /// The call that was refused.
+        call_id: CallId,
+        /// The tool.
+        name: String,
+        /// What the service said.
+        error: String,
+    },
     /// Tool calls wait for approval.
     #[serde(rename = "session.requiresAction")]
     #[non_exhaustive]
@@ -325,6 +346,17 @@ impl EventKind {
         }
     }
 
+    /// If this ends a turn: how, in a word, and what the turn cost.
+    pub(crate) fn turn_ending(&self) -> Option<(&'static str, Option<f64>)> {
+        match self {
+            Self::TurnCompleted { cost_usd, .. } => Some(("completed", *cost_usd)),
+            Self::TurnFailed { cost_usd, .. } => Some(("failed", *cost_usd)),
+            Self::TurnCancelled { cost_usd, .. } => Some(("cancelled", *cost_usd)),
+            Self::TurnSuperseded { cost_usd, .. } => Some(("superseded", *cost_usd)),
+            _ => None,
+        }
+    }
+
     pub(crate) fn capacity_waiting(earliest_reset_at: Timestamp) -> Self {
         Self::CapacityWaiting { recovery: "provider_capacity".into(), retryable: true, earliest_reset_at }
     }
@@ -365,7 +397,7 @@ impl EventKind {
 }
 
 /// What a session is doing.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
@@ -378,7 +410,7 @@ pub enum Status {
     Running,
     /// It waits for an approval or an answer.
     RequiresAction,
-    /// It waits for the provider's rate limit to pass.
+    /// It waits for a deferred call's result, or for the provider's rate limit to pass.
     Waiting,
     /// It keeps its work but runs none: it was paused, its budget is spent, or its agent is gone.
     Paused,
@@ -391,7 +423,7 @@ impl fmt::Display for Status {
 }
 
 /// Counts of tokens.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Usage {

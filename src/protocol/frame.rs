@@ -40,6 +40,8 @@ pub(crate) type Verdict = Result<Grant, String>;
 pub(crate) struct Grant {
     /// For a question, the answer to each part.
     pub answers: Vec<String>,
+    /// For a host call that is not to run, or not to run on, what it gives the model.
+    pub output: Option<String>,
 }
 
 /// When a rate limit ends.
@@ -165,6 +167,11 @@ impl Call {
     pub(crate) fn is_for_host(&self) -> bool {
         is_host_tool_name(&self.name)
     }
+
+    /// Whether it would do the same.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.name == other.name && self.input == other.input
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -183,8 +190,12 @@ impl CallResult {
         Self { content, is_error: false, outcome_unknown: false }
     }
 
+    pub(crate) fn unknown(content: impl Into<String>) -> Self {
+        Self { outcome_unknown: true, ..Self::error(content) }
+    }
+
     pub(crate) fn cut_off() -> Self {
-        Self { outcome_unknown: true, ..Self::error("The call was cut off. Its outcome is unknown.") }
+        Self::unknown("The call was cut off. Its outcome is unknown.")
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, Result};
@@ -9,10 +10,11 @@ use super::{Error, Result};
 const MAX_KEY_BYTES: usize = 200;
 
 macro_rules! id {
-    ($(#[$doc:meta])* $name:ident) => {
+    ($(#[$doc:meta])* $name:ident, $what:literal) => {
         $(#[$doc])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         #[serde(transparent)]
+        #[schemars(inline)]
         pub struct $name(Arc<str>);
 
         impl $name {
@@ -43,9 +45,6 @@ macro_rules! id {
                 fmt::Debug::fmt(&self.0, f)
             }
         }
-    };
-    ($(#[$doc:meta])* $name:ident, $what:literal) => {
-        id!($(#[$doc])* $name);
 
         impl FromStr for $name {
             type Err = Error;
@@ -80,7 +79,8 @@ id!(
 );
 id!(
     /// The id of one tool call.
-    CallId
+    CallId,
+    "call"
 );
 
 fn check_key(key: &str) -> Result<(), &'static str> {

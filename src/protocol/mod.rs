@@ -2,16 +2,19 @@
 //!
 //! Imports nothing else from this crate.
 
+mod cursor;
 mod depth;
 mod error;
 mod event;
 mod failure;
+mod finding;
 mod ids;
 mod info;
 mod message;
 mod overrides;
 mod request;
 mod secrets;
+mod spend;
 mod time;
 
 pub(crate) mod frame;
@@ -23,19 +26,23 @@ pub(crate) mod redact;
 pub(crate) mod settings;
 pub(crate) mod text;
 
+pub use cursor::{Cursor, Entry, History};
 pub(crate) use depth::storable;
 pub use error::{Error, Result, StoreError};
 pub use event::{Event, EventKind, Status, Usage};
 pub use failure::{Failure, FailureCode};
+pub use finding::{Finding, Health};
 pub use ids::{CallId, MessageId, RequestId, SessionId, TurnId};
-pub use info::SessionInfo;
+pub use info::{MessageInfo, SessionInfo};
 pub(crate) use message::Unmasked;
 pub use message::{
     Content, Image, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageState, Mode, Outcome, Reply,
 };
 pub(crate) use overrides::check_labels;
-pub use overrides::{Labels, Overrides};
+pub use overrides::{Amendment, Labels, Overrides};
 pub use request::{Approval, Choice, Decision, Inquiry, Question, RequestOutcome};
 pub(crate) use secrets::secrets;
 pub use settings::McpServer;
+pub(crate) use spend::add_cost;
+pub use spend::{Day, GroupBy, Spend, SpendGroup, SpendReport};
 pub use time::{Deadline, DeadlineKind, Timestamp};

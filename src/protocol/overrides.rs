@@ -2,9 +2,10 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Error, Result};
+use super::{Error, Result, settings::check_budget};
 
 const MAX_OVERRIDE_BYTES: usize = 1 << 20;
 const MAX_LABELS: usize = 32;
@@ -14,14 +15,19 @@ const MAX_LABEL_BYTES: usize = 256;
 pub type Labels = BTreeMap<String, String>;
 
 /// Settings of one session that stand in for its agent's. Together they may hold 1 MiB.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[must_use]
 pub struct Overrides {
+    /// Replaces the agent's instructions.
     pub(crate) instructions: Option<String>,
+    /// Replaces the agent's model.
     pub(crate) model: Option<String>,
+    /// Replaces the agent's effort.
     pub(crate) effort: Option<String>,
+    /// Offers only these of the agent's host tools.
     pub(crate) tools: Option<Vec<String>>,
+    /// Variables on top of the agent's. They can never be read back.
     pub(crate) env: BTreeMap<String, String>,
 }
 
@@ -81,6 +87,48 @@ impl fmt::Debug for Overrides {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Overrides").field(&self.changes_from(&Self::default())).finish()
     }
+}
+
+/// A change to a session's labels, its budget or both. What is left out stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[must_use]
+pub struct Amendment {
+    /// Replaces all the labels: at most 32, with no key or value over 256 bytes.
+    pub(crate) labels: Option<Labels>,
+    /// A cap on the session's whole cost in place of its agent's. Null takes that away.
+    #[serde(deserialize_with = "present")]
+    #[schemars(range(min = 0))]
+    pub(crate) budget_usd: Option<Option<f64>>,
+}
+
+impl Amendment {
+    /// Replaces the labels.
+    pub fn labels(self, labels: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>) -> Self {
+        Self {
+            labels: Some(labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()),
+            ..self
+        }
+    }
+
+    /// Gives the session a cap in place of its agent's, or with `None` takes that away.
+    pub fn budget_usd(self, dollars: impl Into<Option<f64>>) -> Self {
+        Self { budget_usd: Some(dollars.into()), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.labels.iter().try_for_each(check_labels)?;
+        check_budget(self.budget_usd.flatten()).map_err(|(key, problem)| Error::Config {
+            agent: None,
+            key,
+            problem,
+        })
+    }
+}
+
+/// Tells a null from a member that is left out.
+fn present<'de, D: Deserializer<'de>>(member: D) -> Result<Option<Option<f64>>, D::Error> {
+    Option::deserialize(member).map(Some)
 }
 
 pub(crate) fn check_labels(labels: &Labels) -> Result<()> {

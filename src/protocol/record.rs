@@ -1,12 +1,12 @@
 //! What a session hands to the store and its readers, and what it reads back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Approval, Event, MessageId, MessageState, Overrides, RequestId, RequestOutcome, SessionInfo, Timestamp,
-    TurnId, frame::Voice,
+    Approval, CallId, Event, MessageId, MessageState, Overrides, RequestId, RequestOutcome, SessionInfo,
+    Spend, Timestamp, TurnId, frame::Voice,
 };
 
 /// Counts a session's commits, from 1.
@@ -29,6 +29,12 @@ pub(crate) struct Facts {
     pub messages: Vec<MessageRecord>,
     pub requests_opened: Vec<Approval>,
     pub requests_settled: Vec<(RequestId, RequestOutcome)>,
+    /// Calls whose result may come from elsewhere, and must then find their session.
+    pub deferrable_calls: Vec<CallId>,
+    /// For the ledger.
+    pub spend: Option<Spend>,
+    /// The working time of each turn that ends here. It is counted, and not stored.
+    pub turn_times: Vec<Duration>,
 }
 
 impl Facts {

@@ -102,10 +102,12 @@ impl Redactor {
             | EventKind::TurnContinued { reason: text }
             | EventKind::SessionReseeded { reason: text }
             | EventKind::AgentRetry { error: text, .. }
+            | EventKind::ToolAuthNeeded { error: text, .. }
             | EventKind::AgentDiagnostic { text } => self.text(text),
             // A question is made from input that is redacted already.
             EventKind::QuestionAsked { .. }
             | EventKind::CapacityWaiting { .. }
+            | EventKind::ToolCallDeferred { .. }
             | EventKind::Paused { .. }
             | EventKind::Resumed { .. }
             | EventKind::Configured { .. }

@@ -80,6 +80,7 @@ pub(crate) struct Limits {
     pub tool_timeout: Duration,
     pub approval_hold: Duration,
     pub approval_timeout: Duration,
+    pub result_timeout: Duration,
     pub budget_usd: Option<f64>,
     pub max_tool_calls: u32,
 }
@@ -95,10 +96,18 @@ impl Default for Limits {
             tool_timeout: Duration::from_mins(5),
             approval_hold: Duration::from_secs(90),
             approval_timeout: Duration::from_hours(24),
+            result_timeout: Duration::from_hours(24),
             budget_usd: None,
             max_tool_calls: 256,
         }
     }
+}
+
+/// The names of the host tools whose calls are treated in a way of their own.
+#[derive(Debug, Default)]
+pub(crate) struct ToolTraits {
+    pub deferrable: Vec<String>,
+    pub idempotent: Vec<String>,
 }
 
 /// An MCP server that the agent starts or connects to by itself.

@@ -1,11 +1,13 @@
 //! Points in time, and the deadlines that a supervisor arms.
 
 use std::{
+    borrow::Cow,
     fmt,
     ops::{Add, Sub},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A point in time, to the millisecond. In JSON it is RFC 3339 text in UTC.
@@ -93,8 +95,22 @@ impl<'de> Deserialize<'de> for Timestamp {
     }
 }
 
+impl JsonSchema for Timestamp {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Timestamp".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
+    }
+}
+
 /// The next time at which a session must act, and why.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Deadline {
     /// When it is due.
@@ -104,7 +120,7 @@ pub struct Deadline {
 }
 
 /// The limit behind a [`Deadline`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DeadlineKind {
@@ -114,10 +130,10 @@ pub enum DeadlineKind {
     Stall,
     /// The turn must end: `turn_timeout`.
     Turn,
-    /// A call has waited long enough for a person, and the turn parks: `approval_hold`.
+    /// A call has waited long enough for a person or a result, and the turn parks: `approval_hold`.
     Hold,
-    /// An approval or a question must be answered: `approval_timeout`.
-    Approval,
+    /// What a call waits for must come: `approval_timeout` or `result_timeout`.
+    Answer,
     /// The agent must stop as it was told to: `kill_grace`.
     Stop,
     /// A killed agent must be gone.

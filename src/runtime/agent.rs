@@ -233,7 +233,7 @@ impl Agent {
         self
     }
 
-    /// How long a turn that waits for a person keeps its process before it parks. The default is 90 seconds,
+    /// How long a turn that waits for a person or a result keeps its process before it parks. The default is 90 seconds,
     /// or one while another session needs the slot.
     pub fn approval_hold(mut self, hold: Duration) -> Self {
         self.settings.limits.approval_hold = hold;
@@ -243,6 +243,12 @@ impl Agent {
     /// How long a call waits for a person before it is denied. The default is 24 hours.
     pub fn approval_timeout(mut self, timeout: Duration) -> Self {
         self.settings.limits.approval_timeout = timeout;
+        self
+    }
+
+    /// How long a deferred call waits for its result before its outcome is unknown. The default is 24 hours.
+    pub fn result_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.result_timeout = timeout;
         self
     }
 

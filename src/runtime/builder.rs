@@ -8,11 +8,11 @@ use std::{
     time::Duration,
 };
 
-use super::{Agent, Runtime, check, environment};
+use super::{Agent, Runtime, check, diagnosis, environment};
 use crate::{
-    actors::{Hub, HubSettings, Watchdog},
+    actors::{Hub, HubSettings, Profile, Watchdog},
     machine::{Place, resolve},
-    protocol::{Error, Result, launch::Variables, redact::Redactor, secrets},
+    protocol::{Error, Finding, Result, launch::Variables, redact::Redactor, secrets},
     store::Sqlite,
 };
 
@@ -23,6 +23,7 @@ pub struct Builder {
     settings: HubSettings,
     agents: Vec<(String, Agent)>,
     host_environment: Option<Variables>,
+    secrets: Vec<String>,
 }
 
 impl Builder {
@@ -35,7 +36,7 @@ impl Builder {
             retention: None,
             wake_all: true,
         };
-        Self { settings, agents: Vec::new(), host_environment: None }
+        Self { settings, agents: Vec::new(), host_environment: None, secrets: Vec::new() }
     }
 
     /// Adds an agent. With none, there is one [`Agent::claude`] called `default`.
@@ -93,6 +94,23 @@ impl Builder {
         self
     }
 
+    /// Masks this value in events, as the agents' own secrets are.
+    pub fn secret(mut self, value: impl Into<String>) -> Self {
+        self.secrets.push(value.into());
+        self
+    }
+
+    /// Checks each agent's program, version and login, and reads the whole store. It changes nothing, calls no
+    /// model, and works while a runtime owns the data directory.
+    ///
+    /// # Errors
+    /// [`Error::Config`] or [`Error::DataDir`], as for [`start`](Self::start).
+    pub async fn diagnose(self) -> Result<Vec<Finding>> {
+        let (settings, agents) =
+            tokio::task::spawn_blocking(|| self.checked()).await.map_err(|_| Error::ShutDown)??;
+        Ok(diagnosis::run(settings.data_dir, &agents).await)
+    }
+
     /// Checks the settings, takes the data directory, and picks up unfinished work.
     ///
     /// # Errors
@@ -107,8 +125,8 @@ impl Builder {
         Ok(Runtime { _tree: Arc::new(Watchdog::start(hub.clone()).await), hub })
     }
 
-    fn open(self) -> Result<Hub> {
-        let Self { mut settings, mut agents, host_environment } = self;
+    fn checked(self) -> Result<(HubSettings, Vec<Profile>)> {
+        let Self { mut settings, mut agents, host_environment, secrets: more_secrets } = self;
         check::runtime(&settings, &agents)?;
         let unusable = |cause| Error::DataDir { path: settings.data_dir.clone(), cause };
         let absolute = path::absolute(&settings.data_dir).map_err(|error| unusable(error.to_string()))?;
@@ -119,8 +137,15 @@ impl Builder {
         let host = host_environment.unwrap_or_else(environment::of_this_process);
         let profile = |(name, agent)| check::agent(name, agent, &settings.data_dir, &host);
         let mut agents = agents.into_iter().map(profile).collect::<Result<Vec<_>>>()?;
-        let redactor = Arc::new(Redactor::new(agents.iter().flat_map(|agent| secrets(&agent.settings))));
+        let redactor = Arc::new(Redactor::new(
+            agents.iter().flat_map(|agent| secrets(&agent.settings)).chain(more_secrets),
+        ));
         agents.iter_mut().for_each(|agent| agent.redactor = redactor.clone());
+        Ok((settings, agents))
+    }
+
+    fn open(self) -> Result<Hub> {
+        let (settings, agents) = self.checked()?;
         let store = Arc::new(Sqlite::open(&settings.data_dir)?);
         if let Err(error) = Place::remove_unclaimed(&settings.data_dir) {
             tracing::warn!("cannot remove the directories of earlier spares: {error}");

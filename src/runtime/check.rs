@@ -139,6 +139,7 @@ fn limits(limits: &Limits) -> Checked {
     positive("turn_timeout", limits.turn_timeout)?;
     positive("kill_grace", limits.kill_grace)?;
     positive("tool_timeout", limits.tool_timeout)?;
+    positive("result_timeout", limits.result_timeout)?;
     positive("approval_timeout", limits.approval_timeout)
 }
 

@@ -4,7 +4,10 @@ use serde_json::Value;
 
 use super::Session;
 use crate::{
-    protocol::{Error, EventKind, MessageId, MessageState, Outcome, Reply, Result},
+    protocol::{
+        Error, Event, EventKind, MessageId, MessageInfo, MessageState, Outcome, Reply, Result,
+        record::MessageRecord,
+    },
     state::Command,
 };
 
@@ -62,7 +65,66 @@ impl Message {
         let event = runtime
             .read(found)?
             .ok_or_else(|| if runtime.hub.is_closed() { Error::ShutDown } else { Error::Erased })?;
-        let metadata = self.metadata.clone();
+        self.session.outcome_in(&event, self.metadata.clone())
+    }
+
+    /// Where it stands now.
+    pub async fn state(&self) -> Result<MessageState> {
+        Ok(self.record().await?.state)
+    }
+
+    /// Where it stands now, with its text and, if it has one, its outcome.
+    pub async fn info(&self) -> Result<MessageInfo> {
+        self.session.clone().describe(self.record().await?).await
+    }
+
+    /// Cancels it if it is still queued, and says whether it was.
+    pub async fn withdraw(&self) -> Result<bool> {
+        self.session.act(Command::Withdraw(self.id.clone())).await
+    }
+
+    async fn record(&self) -> Result<MessageRecord> {
+        let Session { runtime, .. } = &self.session;
+        let record = runtime.read(runtime.hub.store.message(self.session.id(), &self.id).await)?;
+        record.filter(|record| record.accepted == self.sequence).ok_or(Error::Erased)
+    }
+}
+
+impl Session {
+    pub(super) async fn describe(self, record: MessageRecord) -> Result<MessageInfo> {
+        let MessageRecord { id, accepted, state, turn_id, settled, .. } = record;
+        let event =
+            async |sequence| self.runtime.read(self.log().event(sequence).await)?.ok_or(Error::Erased);
+        let first = event(accepted).await?;
+        let content = first.kind.content().ok_or_else(|| self.log().damage_at(accepted))?;
+        let mut info = MessageInfo {
+            id,
+            sequence: accepted,
+            text: content.text.clone(),
+            metadata: content.metadata.clone(),
+            state,
+            turn_id,
+            output: None,
+            result: None,
+            usage: None,
+            cost_usd: None,
+            failure: None,
+            reason: None,
+        };
+        let Some(settled) = settled else { return Ok(info) };
+        let last = event(settled).await?;
+        info.cost_usd = last.kind.turn_ending().and_then(|(_, cost_usd)| cost_usd);
+        match self.outcome_in(&last, Value::Null)? {
+            Outcome::Completed(Reply { output, result, usage, .. }) => {
+                (info.output, info.result, info.usage) = (Some(output), result, Some(usage));
+            }
+            Outcome::Failed { failure, .. } => info.failure = Some(failure),
+            Outcome::Cancelled { reason, .. } => info.reason = Some(reason),
+        }
+        Ok(info)
+    }
+
+    fn outcome_in(&self, event: &Event, metadata: Value) -> Result<Outcome> {
         Ok(match event.kind.clone() {
             EventKind::TurnCompleted { output, result, usage, cost_usd, .. } => Outcome::Completed(Reply {
                 turn_id: event.turn_id.clone(),
@@ -76,19 +138,7 @@ impl Message {
             EventKind::TurnCancelled { reason, .. }
             | EventKind::TurnSuperseded { reason, .. }
             | EventKind::MessageCancelled { reason, .. } => Outcome::Cancelled { reason, metadata },
-            _ => return Err(self.session.log().damage_at(event.sequence.unwrap_or(0)).into()),
+            _ => return Err(self.log().damage_at(event.sequence.unwrap_or(0)).into()),
         })
-    }
-
-    /// Where it stands now.
-    pub async fn state(&self) -> Result<MessageState> {
-        let Session { runtime, .. } = &self.session;
-        let record = runtime.read(runtime.hub.store.message(self.session.id(), &self.id).await)?;
-        Ok(record.filter(|record| record.accepted == self.sequence).ok_or(Error::Erased)?.state)
-    }
-
-    /// Cancels it if it is still queued, and says whether it was.
-    pub async fn withdraw(&self) -> Result<bool> {
-        self.session.act(Command::Withdraw(self.id.clone())).await
     }
 }

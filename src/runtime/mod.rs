@@ -2,27 +2,32 @@
 
 mod agent;
 mod builder;
+mod calls;
 mod check;
+mod diagnosis;
 mod environment;
 mod events;
+mod history;
+mod listing;
 mod message;
 mod outgoing;
 mod requests;
 mod session;
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{fmt, ops::RangeBounds, path::PathBuf, sync::Arc};
 
 pub use self::{
     agent::Agent,
     builder::Builder,
     events::Events,
+    listing::{Pending, Sessions},
     message::Message,
     outgoing::{Outgoing, Steer},
     session::Session,
 };
 use crate::{
     actors::{Hub, Tree, Watchdog},
-    protocol::{Error, Result, StoreError},
+    protocol::{Day, Error, GroupBy, Result, SessionId, SpendReport, StoreError},
 };
 
 /// Runs sessions, and owns their data directory.
@@ -50,6 +55,37 @@ impl Runtime {
         Ok(Session::new(self.clone(), self.hub.seat(id.as_ref().parse()?)))
     }
 
+    /// Lists sessions.
+    ///
+    /// ```
+    /// # async fn stuck(runtime: steerage::Runtime) -> steerage::Result<()> {
+    /// let waiting = runtime.sessions().status(steerage::Status::RequiresAction).label("team", "a").await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn sessions(&self) -> Sessions {
+        Sessions::new(self.clone())
+    }
+
+    /// Whether the session has actors. One that sleeps is only rows in the store.
+    pub fn is_awake(&self, session: &SessionId) -> bool {
+        self.hub.is_awake(session)
+    }
+
+    /// Whether messages are taken, which they are until a shutdown begins.
+    pub fn is_serving(&self) -> bool {
+        self.hub.is_serving()
+    }
+
+    /// What all sessions spent on these days, erased ones too. Pass `..` for all days.
+    pub async fn spend(&self, days: impl RangeBounds<Day>, by: GroupBy) -> Result<SpendReport> {
+        self.read(self.hub.store.spend((days.start_bound().cloned(), days.end_bound().cloned()), by).await)
+    }
+
+    /// The runtime's metrics, in the OpenMetrics text format that Prometheus reads. Counters start with it.
+    pub async fn metrics(&self) -> String {
+        self.hub.describe(self.hub.store.backlog().await.ok())
+    }
+
     /// The supervision tree as it is now.
     pub fn tree(&self) -> Tree {
         self.hub.tree()
@@ -63,6 +99,11 @@ impl Runtime {
         }
         let hub = self.hub.clone();
         tokio::task::spawn_blocking(move || hub.close()).await.map_err(|_| Error::ShutDown)
+    }
+
+    /// Waits until a [`shutdown`](Self::shutdown) has ended.
+    pub async fn closed(&self) {
+        self.hub.closed.cancelled().await;
     }
 
     /// A store that was closed on purpose has not failed.

@@ -1,6 +1,6 @@
 //! Listing and answering what agents need of people, across sessions.
 
-use super::Runtime;
+use super::{Pending, Runtime};
 use crate::{
     protocol::{Approval, Decision, Error, Question, RequestId, Result, record::RequestRecord},
     state::{Command, Receipt},
@@ -11,15 +11,13 @@ const MAX_DECISION_BYTES: usize = 64 << 10;
 
 impl Runtime {
     /// The tool calls that wait for approval in all sessions, oldest first.
-    pub async fn approvals(&self) -> Result<Vec<Approval>> {
-        let mut pending = self.read(self.hub.store.pending_requests().await)?;
-        pending.retain(|request| Question::of(request).is_none());
-        Ok(pending)
+    pub fn approvals(&self) -> Pending<Approval> {
+        Pending::new(self.clone(), false, Some)
     }
 
     /// The questions that wait for an answer in all sessions, oldest first.
-    pub async fn questions(&self) -> Result<Vec<Question>> {
-        Ok(self.read(self.hub.store.pending_requests().await)?.iter().filter_map(Question::of).collect())
+    pub fn questions(&self) -> Pending<Question> {
+        Pending::new(self.clone(), true, |request| Question::of(&request))
     }
 
     /// Lets a call that waits for approval run.

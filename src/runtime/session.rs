@@ -2,18 +2,20 @@
 
 use std::{fmt, sync::Arc};
 
-use futures::{Stream, stream};
+use futures::{Stream, TryStreamExt, stream};
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{Events, Message, Outgoing, Runtime, Steer};
 use crate::{
     actors::{Letter, Seat},
     protocol::{
-        Error, Event, Overrides, Result, SessionId, SessionInfo, check_labels, settings::check_budget,
+        Amendment, Error, Event, MessageInfo, MessageState, Overrides, Result, SessionId, SessionInfo,
     },
     state::{Command, Receipt},
     store::Log,
 };
+
+const PAGE_MESSAGES: usize = 128;
 
 /// One conversation. Clones are cheap, and any number of handles may use a session at once.
 ///
@@ -102,9 +104,7 @@ impl Session {
         &self,
         labels: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
     ) -> Result<()> {
-        let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        check_labels(&labels)?;
-        self.act(Command::SetLabels(labels)).await.map(drop)
+        self.amend(Amendment::default().labels(labels)).await
     }
 
     /// Gives the session a cap on its whole cost in place of its agent's, or with `None` takes that away.
@@ -113,9 +113,13 @@ impl Session {
     /// # Errors
     /// [`Error::Config`] for an amount that is negative or not finite.
     pub async fn set_budget_usd(&self, dollars: impl Into<Option<f64>>) -> Result<()> {
-        let dollars = dollars.into();
-        check_budget(dollars).map_err(|(key, problem)| Error::Config { agent: None, key, problem })?;
-        self.act(Command::SetBudget(dollars)).await.map(drop)
+        self.amend(Amendment::default().budget_usd(dollars)).await
+    }
+
+    /// Changes the labels and the budget together: both or, on an error, neither.
+    pub async fn amend(&self, amendment: Amendment) -> Result<()> {
+        amendment.check()?;
+        self.act(Command::Amend(amendment)).await.map(drop)
     }
 
     /// Discards the agent's own transcript, and says whether there was one. From the next turn the agent has
@@ -141,7 +145,7 @@ impl Session {
         let Some(record) = self.runtime.read(hub.store.message(self.id(), &id).await)? else {
             return Ok(None);
         };
-        if record.settled.is_none() {
+        if record.settled.is_none() && !hub.settings.wake_all {
             hub.wake(&self.seat);
         }
         let Some(accepted) = self.runtime.read(self.log().event(record.accepted).await)? else {
@@ -149,6 +153,27 @@ impl Session {
         };
         let metadata = accepted.kind.content().map(|content| content.metadata.clone()).unwrap_or_default();
         Ok(Some(Message { session: self.clone(), id, sequence: record.accepted, is_repeat: false, metadata }))
+    }
+
+    /// The messages accepted after this sequence, oldest first: all, or those in this state.
+    pub fn messages(
+        &self,
+        state: Option<MessageState>,
+        after: u64,
+    ) -> impl Stream<Item = Result<MessageInfo>> + Send + Unpin + use<> {
+        let pages = stream::try_unfold((self.clone(), after), move |(session, after)| async move {
+            let page = session.runtime.hub.store.messages(session.id(), state, after, PAGE_MESSAGES).await;
+            let page = session.runtime.read(page)?;
+            let last = page.last().map(|record| record.accepted);
+            Ok::<_, Error>(last.map(|last| (stream::iter(page.into_iter().map(Ok)), (session, last))))
+        });
+        let session = self.clone();
+        Box::pin(pages.try_flatten().and_then(move |record| session.clone().describe(record)))
+    }
+
+    /// The sequence of the newest event, or 0. Unlike [`info`](Self::info), it outlives an erasure.
+    pub async fn last_sequence(&self) -> Result<u64> {
+        Ok(self.runtime.read(self.log().page(0, 0).await)?.last_sequence)
     }
 
     /// The events after this sequence, and then those to come, with live deltas. Pass 0 for all.

@@ -3,6 +3,7 @@
 //! The agent and the bridge may both report a call. Whichever is first logs its start, and its end.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     Conversation, Effect,
@@ -12,6 +13,7 @@ use super::{
 use crate::protocol::{
     CallId, EventKind, TurnId,
     frame::{Call, CallResult, Grant, Verdict},
+    settings::ToolTraits,
 };
 
 /// The most calls that are tracked at once. The oldest is then given up.
@@ -23,11 +25,16 @@ pub(super) struct OpenCall {
     pub name: String,
     /// The host has let it run. Of the others it is not known whether they run or wait their turn.
     pub is_admitted: bool,
+    /// No agent waits for it, so its end is news.
+    pub is_unattended: bool,
+    /// Kept only if the call may be run again.
+    pub input: Option<Value>,
 }
 
 impl OpenCall {
-    pub(super) fn new(call: &Call, is_admitted: bool) -> Self {
-        Self { id: call.id.clone(), name: call.name.clone(), is_admitted }
+    pub(super) fn new(call: &Call, tools: &ToolTraits) -> Self {
+        let input = tools.idempotent.contains(&call.name).then(|| call.input.clone());
+        Self { id: call.id.clone(), name: call.name.clone(), is_admitted: false, is_unattended: false, input }
     }
 }
 
@@ -50,7 +57,7 @@ impl Conversation {
 
     pub(super) fn start_call(&mut self, call: &Call) {
         let Some(turn) = self.saved.speaker_mut().filter(|turn| !turn.knows_call(&call.id)) else { return };
-        turn.calls.push(OpenCall::new(call, false));
+        turn.calls.push(OpenCall::new(call, &self.tools));
         let evicted = (turn.calls.len() > MAX_OPEN_CALLS).then(|| turn.calls[0].id.clone());
         let Call { id: call_id, name, input } = call.clone();
         self.emit_for_speaker(EventKind::ToolCallStarted { call_id, name, input });
@@ -69,8 +76,17 @@ impl Conversation {
             turn.host_calls = turn.host_calls.saturating_add(call.is_for_host().into());
         }
         if self.pause().is_some() {
-            self.answer_call(call.id, Err("The call was not run, because the session is paused.".into()));
-        } else if needs_approval {
+            return self
+                .answer_call(call.id, Err("The call was not run, because the session is paused.".into()));
+        }
+        if self.tools.deferrable.contains(&call.name) {
+            if self.join_deferred(&call) {
+                return;
+            }
+            self.facts.deferrable_calls.push(call.id.clone());
+            self.dirty = true;
+        }
+        if needs_approval {
             self.ask_about(call);
         } else {
             self.answer_call(call.id, Ok(Grant::default()));
@@ -83,7 +99,11 @@ impl Conversation {
             self.finish_call(&call_id, CallResult::error(refusal));
         }
         let calls = self.saved.speaker_mut().into_iter().flat_map(|turn| &mut turn.calls);
-        calls.filter(|call| call.id == call_id).for_each(|call| call.is_admitted = true);
+        for call in calls.filter(|call| call.id == call_id) {
+            call.is_admitted = true;
+            // After a crash, this is what says that it may be run again.
+            self.dirty |= call.input.is_some();
+        }
         self.tell_bridge(call_id, verdict);
     }
 
@@ -101,7 +121,10 @@ impl Conversation {
         self.withdraw_request_of(call_id);
         let owner = self.saved.turns_mut().find(|turn| turn.calls.iter().any(|call| call.id == *call_id));
         if let Some(turn) = owner {
-            turn.calls.retain(|call| call.id != *call_id);
+            let ended = turn.calls.extract_if(.., |call| call.id == *call_id).next();
+            if ended.is_some_and(|call| call.is_unattended) {
+                turn.news_at = self.sequence + 1;
+            }
             let stamp = turn.stamp();
             self.log_call_end(stamp, call_id.clone(), result);
         }
@@ -115,6 +138,23 @@ impl Conversation {
         self.emit(Some(turn), EventKind::ToolCallFinished { call_id, is_error, content, outcome_unknown });
     }
 
+    /// Logs the end of a call that no agent waits for. The turn in flight goes on to hear of it.
+    pub(super) fn log_news(&mut self, call_id: CallId, result: CallResult) {
+        let Some(turn) = &mut self.saved.turn else { return };
+        turn.news_at = self.sequence + 1;
+        let stamp = turn.stamp();
+        self.log_call_end(stamp, call_id, result);
+    }
+
+    /// Sets aside the running calls of idempotent tools, to be run again in the next generation.
+    pub(super) fn keep_idempotent_calls(&mut self) {
+        let Some(turn) = &mut self.saved.turn else { return };
+        let kept = turn.calls.extract_if(.., |call| call.is_admitted && call.input.is_some());
+        turn.reruns.extend(
+            kept.filter_map(|OpenCall { id, name, input, .. }| Some(Call { id, name, input: input? })),
+        );
+    }
+
     pub(super) fn abandon_calls(&mut self) {
         let calls = self.saved.speaker().into_iter().flat_map(|turn| &turn.calls);
         for call_id in Vec::from_iter(calls.map(|call| call.id.clone())) {
@@ -125,7 +165,7 @@ impl Conversation {
 
 impl Turn {
     fn knows_call(&self, id: &CallId) -> bool {
-        let held = self.requests.iter().map(|request| &request.call).chain(&self.grants);
+        let held = self.requests.iter().map(|request| &request.call).chain(&self.grants).chain(&self.reruns);
         self.calls.iter().map(|call| &call.id).chain(held.map(|call| &call.id)).any(|known| known == id)
     }
 }

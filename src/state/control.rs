@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Conversation, Effect, process::Process, saved::Saved};
-use crate::protocol::{EventKind, Labels, Overrides, Timestamp};
+use crate::protocol::{Amendment, EventKind, Overrides, Timestamp};
 
 /// Sums of costs are not exact, and a cap that is met to within this is spent.
 const ROUNDING_USD: f64 = 1e-9;
@@ -69,7 +69,15 @@ impl Conversation {
         mem::replace(&mut self.saved.is_paused, is_paused) != is_paused
     }
 
-    pub(super) fn set_budget(&mut self, budget_usd: Option<f64>) -> bool {
+    pub(super) fn amend(&mut self, Amendment { labels, budget_usd }: Amendment) -> bool {
+        let changes = [
+            ("labels", labels.is_some_and(|labels| mem::replace(&mut self.labels, labels) != self.labels)),
+            ("budgetUsd", budget_usd.is_some_and(|budget_usd| self.set_budget(budget_usd))),
+        ];
+        self.note_changes(changes.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect())
+    }
+
+    fn set_budget(&mut self, budget_usd: Option<f64>) -> bool {
         let before = self.budget_usd().unwrap_or(f64::INFINITY);
         let has_changed = mem::replace(&mut self.saved.budget_usd, budget_usd) != budget_usd;
         // The agent enforces the budget that it was started with.
@@ -77,12 +85,7 @@ impl Conversation {
         if self.budget_usd().is_some_and(|now| now < before) {
             self.ask_agent_to_yield();
         }
-        self.note_changes(Vec::from_iter(has_changed.then_some("budgetUsd")))
-    }
-
-    pub(super) fn set_labels(&mut self, labels: Labels) -> bool {
-        let has_changed = mem::replace(&mut self.labels, labels) != self.labels;
-        self.note_changes(Vec::from_iter(has_changed.then_some("labels")))
+        has_changed
     }
 
     pub(super) fn configure(&mut self, overrides: Arc<Overrides>) -> bool {

@@ -36,7 +36,7 @@ impl Conversation {
                 .filter(|_| speaker.calls.is_empty()),
             due(self.now + time_left, DeadlineKind::Turn).filter(|_| self.is_working()),
             self.hold_time().and_then(|at| due(at, DeadlineKind::Hold)),
-            expiry.and_then(|at| due(at, DeadlineKind::Approval)),
+            expiry.and_then(|at| due(at, DeadlineKind::Answer)),
         ]
         .into_iter()
         .flatten()

@@ -98,6 +98,7 @@ impl Conversation {
                 EventKind::TurnSuperseded { message_ids, reason: "superseded".into(), cost_usd },
             ),
         };
+        self.facts.turn_times.push(turn.worked);
         let settled = Some(self.emit(Some(stamp), event));
         for member in turn.members {
             self.saved.has_history |= member.taken;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{AgentOp, Conversation, ending::Outcome, process::Process, turn::Delivery};
 use crate::protocol::{
-    EventKind, Failure, FailureCode, Timestamp,
+    EventKind, Failure, FailureCode, Spend, Timestamp, add_cost,
     frame::{Frame, Request, Run, WireId},
     text,
 };
@@ -123,6 +123,7 @@ impl Conversation {
         let was_stopped = std::mem::take(&mut live.is_yielding) || live.interrupted_at.is_some();
         let unheard = std::mem::take(&mut live.unheard);
         add_cost(&mut self.cost_usd, run.cost_usd);
+        self.facts.spend.get_or_insert_default().add(Spend { usage: run.usage, cost_usd: run.cost_usd });
         self.dirty = true;
         // The agent enforces the budget that it was started with, which may have been raised since.
         let has_new_budget = self.process_is_stale && self.pause().is_none();
@@ -187,11 +188,6 @@ impl Conversation {
             self.emit_for_speaker(EventKind::AgentDiagnostic { text: self.last_noise.clone() });
         }
     }
-}
-
-/// An unknown cost adds nothing, and a sum of only unknown ones stays unknown.
-fn add_cost(total: &mut Option<f64>, more: Option<f64>) {
-    *total = more.map(|more| more + total.unwrap_or(0.0)).or(*total);
 }
 
 /// Admits ten events a minute.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::recap::Scope;
 use crate::protocol::{
-    CallId, Content, DeadlineKind, Decision, Labels, MessageId, Mode, Overrides, RequestId, Timestamp,
+    Amendment, CallId, Content, DeadlineKind, Decision, MessageId, Mode, Overrides, RequestId, Timestamp,
     TurnId,
     frame::{Call, CallResult, Exit, Frame, Request, Verdict, WireId},
     record::Commit,
@@ -26,9 +26,10 @@ pub(crate) enum Command {
     Cancel,
     Withdraw(MessageId),
     Decide(RequestId, Decision),
+    /// The result of a call that is deferred, or is about to be.
+    Complete(CallId, CallResult),
     SetPaused(bool),
-    SetBudget(Option<f64>),
-    SetLabels(Labels),
+    Amend(Amendment),
     Configure(Arc<Overrides>),
     Reseed,
     /// It takes several steps, and no other command may be decided until they are done.
@@ -42,11 +43,7 @@ impl Command {
     pub(crate) fn creates_session(&self) -> bool {
         matches!(
             self,
-            Self::Send { strict: false, .. }
-                | Self::SetPaused(true)
-                | Self::SetBudget(_)
-                | Self::SetLabels(_)
-                | Self::Configure(_)
+            Self::Send { strict: false, .. } | Self::SetPaused(true) | Self::Amend(_) | Self::Configure(_)
         )
     }
 }
@@ -79,6 +76,13 @@ pub(crate) enum Input {
         turn_id: TurnId,
         call: Call,
         needs_approval: bool,
+    },
+    /// Its tool will give the result later. [`Effect::Admit`] brings that, or says that the call is held.
+    CallDeferred(Call),
+    AuthNeeded {
+        call_id: CallId,
+        name: String,
+        error: String,
     },
     CallEnded {
         call_id: CallId,
@@ -126,7 +130,7 @@ pub(crate) enum Effect {
         calls_left: u32,
     },
     Disarm,
-    /// Run a host call that was approved while it was held. Its end comes as [`Input::CallEnded`].
+    /// Run a host call that no agent waits for. Its end comes as [`Input::CallEnded`].
     Run(Call),
     /// The session's tools have changed.
     ListTools,

@@ -11,6 +11,7 @@ mod calls;
 mod commands;
 mod control;
 mod deadlines;
+mod deferral;
 mod ending;
 mod frames;
 mod io;
@@ -21,6 +22,7 @@ mod queue;
 mod requests;
 mod saved;
 mod speech;
+mod status;
 mod turn;
 
 pub(crate) mod recap;
@@ -41,7 +43,7 @@ use crate::protocol::{
     TurnId,
     record::{Commit, Facts, LiveText, MessageRecord, Revision, SessionRecord, StoredSession},
     redact::Redactor,
-    settings::Limits,
+    settings::{Limits, ToolTraits},
 };
 
 pub(crate) struct Conversation {
@@ -51,6 +53,7 @@ pub(crate) struct Conversation {
     /// False if the agent has left the configuration.
     is_bound: bool,
     limits: Limits,
+    tools: Arc<ToolTraits>,
     redactor: Arc<Redactor>,
     rng: Xoshiro256PlusPlus,
     /// The time of the input being handled.
@@ -104,6 +107,7 @@ impl Conversation {
             agent: String::new(),
             is_bound: false,
             limits: Limits::default(),
+            tools: Arc::default(),
             redactor: Arc::default(),
             rng: SeedableRng::from_seed(seed),
             now: Timestamp::default(),
@@ -152,9 +156,15 @@ impl Conversation {
         Ok(())
     }
 
-    pub(crate) fn bind(&mut self, agent: &str, limits: Limits, redactor: Arc<Redactor>) {
+    pub(crate) fn bind(
+        &mut self,
+        agent: &str,
+        limits: Limits,
+        tools: Arc<ToolTraits>,
+        redactor: Arc<Redactor>,
+    ) {
         agent.clone_into(&mut self.agent);
-        (self.is_bound, self.limits, self.redactor) = (true, limits, redactor);
+        (self.is_bound, self.limits, self.tools, self.redactor) = (true, limits, tools, redactor);
     }
 
     pub(crate) fn input(&mut self, input: Input, now: Timestamp) {
@@ -167,6 +177,10 @@ impl Conversation {
             Input::Exited(exit) => self.process_exited(exit),
             Input::Lost(reason) => self.process_lost(reason),
             Input::CallBegun { turn_id, call, needs_approval } => self.admit(&turn_id, call, needs_approval),
+            Input::CallDeferred(call) => self.defer(call),
+            Input::AuthNeeded { call_id, name, error } => {
+                self.emit_for_speaker(EventKind::ToolAuthNeeded { call_id, name, error });
+            }
             Input::CallEnded { call_id, result } => self.finish_call(&call_id, result),
             Input::FilesRemoved => self.files_removed(),
             Input::Tick => self.meet_deadline(),
@@ -190,7 +204,8 @@ impl Conversation {
                     id: self.id.clone(),
                     agent: self.agent.clone(),
                     status: self.status,
-                    pause_reason: self.pause().map(|pause| self.explain(pause)),
+                    status_reason: self.status_reason(),
+                    queued: self.unstarted(),
                     last_sequence: self.sequence,
                     updated_at: self.updated_at,
                     cost_usd: self.cost_usd,
@@ -225,6 +240,10 @@ impl Conversation {
 
     pub(crate) fn agent(&self) -> Option<&str> {
         Some(self.agent.as_str()).filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn labels(&self) -> &Labels {
+        &self.labels
     }
 
     pub(crate) fn place(&self) -> Option<&str> {
@@ -273,18 +292,6 @@ impl Conversation {
         let status = self.derive_status();
         if mem::replace(&mut self.status, status) != status {
             self.emit(None, EventKind::StatusChanged { status });
-        }
-    }
-
-    fn derive_status(&self) -> Status {
-        match &self.saved.turn {
-            _ if self.pause().is_some() => Status::Paused,
-            Some(turn) if !turn.requests.is_empty() => Status::RequiresAction,
-            _ if !self.saved.ending.is_empty() => Status::Running,
-            None => Status::Idle,
-            Some(_) if !self.can_go_on() => Status::Waiting,
-            Some(_) if self.process.is_usable() => Status::Running,
-            Some(_) => Status::Queued,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Parking: a turn that must wait gives up its process, and goes on later as its next generation.
 //!
-//! It waits for a person, for the provider's rate limit to pass, or for a pause to end. A parked turn is a
+//! It waits for a person, for a result, for the provider's rate limit to pass, or for a pause to end. A parked turn is a
 //! suspended one that has nothing to go on with yet, so whether it is parked is never stored, only derived.
 
 use std::time::Duration;
@@ -81,7 +81,8 @@ impl Conversation {
         if let Some(turn) = self.saved.turn.as_mut().filter(|turn| turn.is_active()) {
             let reason = match pause {
                 Some(_) => "a pause",
-                None if !turn.requests.is_empty() => "a person's answer",
+                None if turn.needs_person() => "a person's answer",
+                None if !turn.requests.is_empty() => "a tool's result",
                 None if self.now < turn.limited_until => "the provider's rate limit",
                 None => "a new process",
             };

@@ -325,6 +325,7 @@ impl Conversation {
         let exited = |error: String| Outcome::Failed(Failure::transient(FailureCode::AgentExited, error));
         self.end_aside(exited(reason.clone()));
         self.hold_requests();
+        self.keep_idempotent_calls();
         self.cut_off_work();
         let Some(turn) = self.saved.turn.as_mut().filter(|turn| turn.is_prompted()) else { return };
         (turn.losses, turn.was_lost) = (turn.losses + losses, true);

@@ -1,4 +1,4 @@
-//! What the agent is given next: messages, a recap, or first the calls that were approved meanwhile.
+//! What the agent is given next: messages, a recap, or first the calls that the host has yet to run.
 
 use super::{
     AgentOp, Conversation, Effect,
@@ -7,6 +7,7 @@ use super::{
     recap::Scope,
     turn::{Delivery, Phase},
 };
+use crate::protocol::frame::CallResult;
 
 impl Conversation {
     /// Writes, as one prompt, whatever of the turn in flight the agent has yet to hear.
@@ -21,8 +22,8 @@ impl Conversation {
         if std::mem::replace(&mut turn.phase, Phase::Prompted) != Phase::Prompted {
             (live.last_progress, self.dirty) = (self.now, true);
         }
-        if is_quiet && turn.grants.iter().any(|call| call.is_for_host()) {
-            return self.run_approved_call();
+        if is_quiet && turn.has_calls_to_run() {
+            return self.run_unattended_call();
         }
 
         let needs_seed = self.saved.native.is_none() && self.saved.has_history && !live.is_briefed;
@@ -57,12 +58,25 @@ impl Conversation {
         self.tell_agent(AgentOp::Prompt { wire, retold, recap, messages });
     }
 
-    /// One at a time, as the agent would have. It is stored as running before it runs, so a crash leaves it
-    /// unknown and never runs it twice.
-    fn run_approved_call(&mut self) {
+    /// One at a time, as the agent would have. It is stored as running before it runs, so a crash treats it
+    /// like any other call that is cut off.
+    fn run_unattended_call(&mut self) {
         let Some(turn) = &mut self.saved.turn else { return };
-        let Some(call) = turn.grants.extract_if(.., |call| call.is_for_host()).next() else { return };
-        turn.calls.push(OpenCall::new(&call, true));
+        let rerun = turn.reruns.extract_if(.., |_| true).next();
+        // A redeploy may have taken back the word that it is idempotent.
+        if let Some(call) = rerun.as_ref().filter(|call| !self.tools.idempotent.contains(&call.name)) {
+            self.log_news(call.id.clone(), CallResult::cut_off());
+            return self.prompt();
+        }
+        let Some(call) = rerun.or_else(|| turn.grants.extract_if(.., |call| call.is_for_host()).next())
+        else {
+            return;
+        };
+        turn.calls.push(OpenCall {
+            is_admitted: true,
+            is_unattended: true,
+            ..OpenCall::new(&call, &self.tools)
+        });
         self.dirty = true;
         self.arm_bridge();
         self.effects.push(Effect::Run(call));

@@ -87,7 +87,15 @@ impl Recap {
             {
                 return;
             }
-            (EventKind::ToolCallFinished { .. }, _) if is_heard => return,
+            (EventKind::ToolCallFinished { .. } | EventKind::ToolCallDeferred { .. }, _) if is_heard => {
+                return;
+            }
+            (EventKind::ToolCallDeferred { call_id, .. }, _) => {
+                self.results
+                    .entry(call_id.clone())
+                    .or_insert_with(|| "under way; you will be told the result".into());
+                return;
+            }
             (_, Some(text)) => json!({"user": head(text, MAX_TEXT_BYTES)}),
             (EventKind::AgentMessageCompleted { text, partial, .. }, _) if self.scope.whole_conversation => {
                 json!({if *partial { "assistant, cut short" } else { "assistant" }: head(text, MAX_TEXT_BYTES)})

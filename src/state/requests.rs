@@ -3,16 +3,18 @@
 //! At first the agent's call waits for the answer. Once the call is *held*, the agent has been told that it
 //! did not run, but in the log it is still open. The answer is then news, which the turn goes on to hear.
 
+use std::mem;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Conversation, turn::Turn};
+use super::{Conversation, deferral::UNDER_WAY};
 use crate::protocol::{
     Approval, CallId, Decision, EventKind, Question, RequestId, RequestOutcome, Timestamp,
     frame::{Call, CallResult, Grant, Verdict},
 };
 
 /// The most that one turn may have pending. A further call that needs one is refused.
-const MAX_REQUESTS: usize = 64;
+pub(super) const MAX_REQUESTS: usize = 64;
 const HELD: &str = "This call is held until a person answers, and has not run. Do not repeat it or work \
                     around it: you will be told the outcome.";
 const GRANTED: &str = "This call was approved, but has not run. Make it again, with exactly the same input.";
@@ -20,13 +22,22 @@ const GIVEN_UP: &str = "The call was not run: it was given up while it waited fo
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Request {
-    pub id: RequestId,
+    pub need: Need,
     /// With its exact input.
     pub call: Call,
     pub expires_at: Timestamp,
     /// The agent's call that waits for the answer, and since when: this one, or an identical one.
     #[serde(skip)]
     pub waiter: Option<(CallId, Timestamp)>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Need {
+    /// An approval or an answer, under this id.
+    Person(RequestId),
+    /// The result of a call that is deferred.
+    Result,
 }
 
 impl Conversation {
@@ -42,7 +53,7 @@ impl Conversation {
         let id = RequestId::unchecked(self.new_id("request"));
         let Some(turn) = &mut self.saved.turn else { return };
         let (stamp, waiter) = (turn.stamp(), Some((call.id.clone(), self.now)));
-        let is_same = |other: &Call| other.name == call.name && other.input == call.input;
+        let is_same = |other: &Call| other.is_like(&call);
 
         if let Some(at) = turn.grants.iter().position(is_same) {
             let granted = turn.grants.remove(at);
@@ -58,7 +69,12 @@ impl Conversation {
         }
 
         let expires_at = self.now + self.limits.approval_timeout;
-        turn.requests.push(Request { id: id.clone(), call: call.clone(), expires_at, waiter });
+        turn.requests.push(Request {
+            need: Need::Person(id.clone()),
+            call: call.clone(),
+            expires_at,
+            waiter,
+        });
         let Call { id: call_id, name, mut input } = call;
         self.redactor.json(&mut input);
         let approval = Approval { id, session_id: self.id.clone(), call_id, name, input, expires_at };
@@ -73,11 +89,16 @@ impl Conversation {
     /// Tells every call that waits that it is held. Nothing is withdrawn.
     pub(super) fn hold_requests(&mut self) {
         let Some(turn) = &mut self.saved.turn else { return };
-        let waiters = Vec::from_iter(turn.requests.iter_mut().filter_map(|request| request.waiter.take()));
+        let waiters =
+            turn.requests.iter_mut().filter_map(|it| Some((it.waiter.take()?.0, it.need == Need::Result)));
+        let waiters = Vec::from_iter(waiters);
         // Out of the open calls, so that the agent's report of the refusal does not end them.
         turn.calls.retain(|open| turn.requests.iter().all(|request| request.call.id != open.id));
-        for (call_id, _) in waiters {
-            self.answer_call(call_id, Err(HELD.into()));
+        for (call_id, has_run) in waiters {
+            self.deliver(
+                call_id,
+                if has_run { CallResult::success(UNDER_WAY.into()) } else { CallResult::error(HELD) },
+            );
         }
     }
 
@@ -86,14 +107,14 @@ impl Conversation {
             Decision { allow: true, answers, .. } => {
                 let outcome =
                     if answers.is_none() { RequestOutcome::Allowed } else { RequestOutcome::Answered };
-                (outcome, Ok(Grant { answers: answers.clone().unwrap_or_default() }))
+                (outcome, Ok(Grant { answers: answers.clone().unwrap_or_default(), output: None }))
             }
             Decision { reason: Some(reason), .. } => {
                 (RequestOutcome::Denied, Err(format!("The call was denied: {reason}")))
             }
             _ => (RequestOutcome::Denied, Err("The call was denied.".into())),
         };
-        self.settle_requests(|request| request.id == *id, outcome, &decision, &verdict)
+        self.settle_requests(|request| request.need == Need::Person(id.clone()), outcome, &decision, &verdict)
     }
 
     pub(super) fn expire_requests(&mut self) {
@@ -117,12 +138,13 @@ impl Conversation {
         self.withdraw_requests(|_| true);
         let Some(turn) = &mut self.saved.turn else { return };
         let stamp = turn.stamp();
-        for call in std::mem::take(&mut turn.grants).into_iter().filter(Call::is_for_host) {
-            self.log_call_end(
-                stamp.clone(),
-                call.id,
-                CallResult::error("The call was approved, but its turn ended first."),
-            );
+        let unrun = mem::take(&mut turn.grants).into_iter().filter(Call::is_for_host);
+        let unrun =
+            unrun.map(|call| (call, CallResult::error("The call was approved, but its turn ended first.")));
+        for (call, result) in
+            unrun.chain(mem::take(&mut turn.reruns).into_iter().map(|call| (call, CallResult::cut_off())))
+        {
+            self.log_call_end(stamp.clone(), call.id, result);
         }
     }
 
@@ -148,7 +170,17 @@ impl Conversation {
         let (stamp, settled) =
             (turn.stamp(), Vec::from_iter(turn.requests.extract_if(.., |it| is_meant(it))));
         let is_any = !settled.is_empty();
-        for Request { id, call, waiter, .. } in settled {
+        for Request { need, call, waiter, .. } in settled {
+            let Need::Person(id) = need else {
+                let result = match outcome {
+                    RequestOutcome::Expired => {
+                        CallResult::unknown("No result came in time. The call's outcome is unknown.")
+                    }
+                    _ => CallResult::cut_off(),
+                };
+                self.end_deferred(call.id, waiter.map(|(waiter, _)| waiter), result);
+                continue;
+            };
             self.facts.requests_settled.push((id.clone(), outcome));
             let (by, reason, answers) = (by.clone(), reason.clone(), answers.clone().unwrap_or_default());
             self.emit(
@@ -169,21 +201,19 @@ impl Conversation {
     }
 
     fn answer_held_call(&mut self, call: Call, verdict: &Verdict) {
-        let Some(stamp) = self.saved.turn.as_ref().map(Turn::stamp) else { return };
         let result = match verdict {
             Err(refusal) => Some(CallResult::error(refusal)),
-            Ok(Grant { answers }) if !answers.is_empty() => {
+            Ok(Grant { answers, .. }) if !answers.is_empty() => {
                 Some(CallResult::success(format!("The answers, in order: {}", serde_json::json!(answers))))
             }
             // The host can run its own tool. Only the agent can run one of the agent's.
             Ok(_) => (!call.is_for_host()).then(|| CallResult::error(GRANTED)),
         };
         if let Some(result) = result {
-            self.log_call_end(stamp, call.id.clone(), result);
+            self.log_news(call.id.clone(), result);
         }
         if let Some(turn) = &mut self.saved.turn {
             turn.grants.extend((*verdict == Ok(Grant::default())).then_some(call));
-            turn.news_at = self.sequence;
         }
     }
 }

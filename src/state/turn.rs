@@ -4,7 +4,11 @@ use std::{mem, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conversation, calls::OpenCall, requests::Request};
+use super::{
+    Conversation,
+    calls::OpenCall,
+    requests::{Need, Request},
+};
 use crate::protocol::{
     EventKind, MessageId, MessageState, Timestamp, TurnId, Usage,
     frame::{Answer, Call, WireId},
@@ -27,6 +31,8 @@ pub(super) struct Turn {
     pub requests: Vec<Request>,
     /// Calls that were approved while they were held. Each may run once.
     pub grants: Vec<Call>,
+    /// Calls of idempotent tools that were cut off, and run again.
+    pub reruns: Vec<Call>,
     /// The sequence at which a held call was last answered, and the one up to which the agent knows the log.
     pub news_at: u64,
     pub heard_until: u64,
@@ -106,6 +112,7 @@ impl Turn {
             host_calls: 0,
             requests: Vec::new(),
             grants: Vec::new(),
+            reruns: Vec::new(),
             news_at: 0,
             heard_until: 0,
             was_lost: false,
@@ -133,10 +140,19 @@ impl Turn {
     }
 
     pub(super) fn has_news(&self) -> bool {
-        self.news_at > self.heard_until
+        self.news_at > self.heard_until || self.has_calls_to_run()
     }
 
-    /// Whether the agent is blocked on a person.
+    /// Whether there are calls that the host runs by itself before the agent hears more.
+    pub(super) fn has_calls_to_run(&self) -> bool {
+        !self.reruns.is_empty() || self.grants.iter().any(Call::is_for_host)
+    }
+
+    pub(super) fn needs_person(&self) -> bool {
+        self.requests.iter().any(|request| request.need != Need::Result)
+    }
+
+    /// Whether the agent is blocked on a person, or on a deferred call.
     pub(super) fn is_blocked(&self) -> bool {
         self.requests.iter().any(|request| request.waiter.is_some())
     }

@@ -1,14 +1,15 @@
 //! What every store must do.
 
-use std::sync::Arc;
+use std::{ops::Bound, sync::Arc};
 
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Cursor, Due, Store};
+use super::{Due, RequestQuery, Seek, SessionQuery, Store};
 use crate::protocol::{
-    Approval, CallId, Content, Event, EventKind, Image, MessageId, MessageState, Mode, Overrides, RequestId,
-    RequestOutcome, SessionId, SessionInfo, Status, StoreError, Timestamp, TurnId, Unmasked,
+    Approval, CallId, Content, Cursor, Day, Event, EventKind, GroupBy, Image, MessageId, MessageState, Mode,
+    Overrides, RequestId, RequestOutcome, SessionId, SessionInfo, Spend, Status, StoreError, Timestamp,
+    TurnId, Unmasked, Usage,
     record::{Commit, Facts, MessageRecord, SessionRecord},
 };
 
@@ -25,7 +26,10 @@ macro_rules! conformance {
             approvals_are_pending_until_they_are_settled,
             sessions_are_due_from_their_time,
             erasing_leaves_only_the_sequence,
-            idle_sessions_are_found_by_age
+            idle_sessions_are_found_by_age,
+            sessions_are_listed_by_status_label_and_prefix,
+            the_cursor_over_all_sessions_never_goes_back,
+            the_ledger_is_summed_by_group_and_outlives_an_erasure
         );
     };
     ($open:expr, $($check:ident),+) => {$(
@@ -72,7 +76,8 @@ pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
         agent: "a".into(),
         status: Status::Running,
         last_sequence: events.len() as u64,
-        pause_reason: Some("why".into()),
+        status_reason: Some("why".into()),
+        queued: 3,
         updated_at: Timestamp::from_unix_millis(5),
         cost_usd: Some(0.1),
         budget_usd: None,
@@ -101,7 +106,7 @@ pub(super) async fn what_is_committed_reads_back_unchanged(store: &dyn Store) {
     put(store, written.clone()).await;
     assert_eq!(store.load(&id(session)).await.unwrap().unwrap().record, written.session);
     assert_eq!(store.info(&id(session)).await, Ok(Some(written.session.info)));
-    let read = store.events(&id(session), Cursor::After(0), 9).await.unwrap().events;
+    let read = store.events(&id(session), Seek::After(0), 9).await.unwrap().events;
     assert_eq!(Vec::from_iter(read.into_iter().map(Arc::new)), written.facts.events);
     assert_eq!((store.load(&id("other")).await, store.info(&id("other")).await), (Ok(None), Ok(None)));
 }
@@ -120,7 +125,7 @@ pub(super) async fn a_commit_may_be_repeated_but_not_skipped_and_fails_alone(sto
         Ok(vec![Ok(()), Ok(()), conflict("a"), conflict("b"), Ok(())])
     );
     for (session, count) in [("a", 1), ("b", 0), ("c", 1)] {
-        assert_eq!(store.events(&id(session), Cursor::After(0), 9).await.unwrap().events.len(), count);
+        assert_eq!(store.events(&id(session), Seek::After(0), 9).await.unwrap().events.len(), count);
     }
 }
 
@@ -136,16 +141,16 @@ pub(super) async fn pages_go_both_ways_and_are_bounded_in_bytes(store: &dyn Stor
             store.events(&id("a"), from, limit).await.unwrap().events.iter().flat_map(|it| it.sequence),
         )
     };
-    assert_eq!(page(Cursor::After(1), 2).await, [2, 3]);
-    assert_eq!(page(Cursor::After(2), usize::MAX).await, [3, 4]);
-    assert_eq!(page(Cursor::Before(4), 2).await, [3, 2]);
-    assert!(page(Cursor::After(u64::MAX), 2).await.is_empty());
+    assert_eq!(page(Seek::After(1), 2).await, [2, 3]);
+    assert_eq!(page(Seek::After(2), usize::MAX).await, [3, 4]);
+    assert_eq!(page(Seek::Before(4), 2).await, [3, 2]);
+    assert!(page(Seek::After(u64::MAX), 2).await.is_empty());
 }
 
 pub(super) async fn the_queue_comes_back_in_order_of_rank(store: &dyn Store) {
     let message = |id: &str, rank| MessageRecord {
         id: MessageId::unchecked(id),
-        accepted: 1,
+        accepted: id.as_bytes()[0].into(),
         state: MessageState::Queued,
         rank,
         turn_id: None,
@@ -165,6 +170,16 @@ pub(super) async fn the_queue_comes_back_in_order_of_rank(store: &dyn Store) {
         store.load(&id("s")).await.unwrap().unwrap().queue,
         [message("b", Some(-1)), message("a", Some(1))]
     );
+    let listed = async |state, after| {
+        String::from_iter(
+            store.messages(&id("s"), state, after, 9).await.unwrap().iter().map(|it| it.id.as_str()),
+        )
+    };
+    assert_eq!([listed(None, 0).await, listed(None, b'a'.into()).await], ["abc", "bc"]);
+    assert_eq!(
+        [listed(Some(MessageState::Queued), 0).await, listed(Some(MessageState::Failed), 0).await],
+        ["ab", "c"]
+    );
     assert_eq!(store.message(&id("other"), &done.id).await, Ok(None));
     assert_eq!(store.message(&id("s"), &done.id).await, Ok(Some(done)));
 }
@@ -182,7 +197,16 @@ pub(super) async fn approvals_are_pending_until_they_are_settled(store: &dyn Sto
     written.facts.requests_opened = vec![z.clone(), settled.clone(), a.clone()];
     written.facts.requests_settled = vec![(settled.id.clone(), RequestOutcome::Denied)];
     put(store, written).await;
-    assert_eq!(store.pending_requests().await, Ok(vec![z, a]));
+    let all = RequestQuery { limit: 9, ..RequestQuery::default() };
+    let pending = async |query| store.pending_requests(query).await.unwrap();
+    assert_eq!(
+        pending(RequestQuery { session: Some("s".into()), ..all.clone() }).await,
+        [z.clone(), a.clone()]
+    );
+    assert_eq!(pending(RequestQuery { after: Some("settled".into()), ..all.clone() }).await, [a]);
+    assert_eq!(pending(RequestQuery { limit: 1, ..all.clone() }).await, [z]);
+    assert_eq!(pending(RequestQuery { session: Some("other".into()), ..all.clone() }).await, []);
+    assert_eq!(pending(RequestQuery { wants_questions: true, ..all }).await, []);
     assert_eq!(store.request(&settled.id).await.unwrap().unwrap().outcome, Some(RequestOutcome::Denied));
 }
 
@@ -215,20 +239,16 @@ pub(super) async fn erasing_leaves_only_the_sequence(store: &dyn Store) {
         written.facts.overrides = Some(Arc::new(overrides.clone()));
         put(store, written).await;
     }
-    let mut erasure = commit("s", 2, &[]);
-    erasure.facts.erases = true;
-    (erasure.session.info.agent, erasure.session.info.last_sequence, erasure.session.erased_through) =
-        (String::new(), 2, 2);
-    put(store, erasure).await;
+    put(store, erasure("s", 2, 2)).await;
 
-    let page = store.events(&id("s"), Cursor::After(0), 9).await.unwrap();
+    let page = store.events(&id("s"), Seek::After(0), 9).await.unwrap();
     assert_eq!((page.events, page.erased_through, page.last_sequence), (vec![], 2, 2));
     assert_eq!(
         (store.info(&id("s")).await, store.load(&id("s")).await.unwrap().unwrap().overrides),
         (Ok(None), Overrides::new())
     );
     assert_eq!(store.load(&id("other")).await.unwrap().unwrap().overrides, overrides);
-    assert_eq!(store.events(&id("other"), Cursor::After(0), 9).await.unwrap().events.len(), 2);
+    assert_eq!(store.events(&id("other"), Seek::After(0), 9).await.unwrap().events.len(), 2);
 }
 
 pub(super) async fn idle_sessions_are_found_by_age(store: &dyn Store) {
@@ -245,4 +265,103 @@ pub(super) async fn idle_sessions_are_found_by_age(store: &dyn Store) {
     }
     assert_eq!(store.idle_since(at(5), None, 1).await, Ok(vec![id("a")]));
     assert_eq!(store.idle_since(at(5), Some(id("a")), 9).await, Ok(vec![id("b")]));
+}
+
+fn erasure(session: &str, revision: u64, sequence: u64) -> Commit {
+    let mut erasure = commit(session, revision, &[]);
+    erasure.facts.erases = true;
+    let SessionRecord { info, erased_through, .. } = &mut erasure.session;
+    (info.agent, info.labels) = Default::default();
+    (info.last_sequence, *erased_through) = (sequence, sequence);
+    erasure
+}
+
+pub(super) async fn sessions_are_listed_by_status_label_and_prefix(store: &dyn Store) {
+    let labels = |pairs: &[(&str, &str)]| {
+        pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    };
+    for (session, revision, status, pairs) in [
+        ("b%", 1, Status::Idle, &[("k", "old")][..]),
+        ("b%", 2, Status::Paused, &[("k", "v"), ("nul\0", "\0")]),
+        ("b\u{10ffff}", 1, Status::Idle, &[("k", "v")]),
+        ("b", 1, Status::Running, &[]),
+        ("a", 1, Status::Paused, &[]),
+        ("c", 1, Status::Idle, &[]),
+        ("erased", 1, Status::Idle, &[("k", "v")]),
+    ] {
+        let mut written = commit(session, revision, &[]);
+        (written.session.info.status, written.session.info.labels) = (status, labels(pairs));
+        put(store, written).await;
+    }
+    put(store, erasure("erased", 2, 0)).await;
+    let all = || SessionQuery { limit: 9, ..SessionQuery::default() };
+    for (query, expected) in [
+        (all(), "a b b% b\u{10ffff} c"),
+        (SessionQuery { after: "b".into(), limit: 2, ..all() }, "b% b\u{10ffff}"),
+        (SessionQuery { prefix: "b".into(), ..all() }, "b b% b\u{10ffff}"),
+        (SessionQuery { prefix: "b%".into(), ..all() }, "b%"),
+        (SessionQuery { status: Some(Status::Paused), ..all() }, "a b%"),
+        (SessionQuery { labels: labels(&[("k", "v")]), ..all() }, "b% b\u{10ffff}"),
+        (SessionQuery { labels: labels(&[("k", "v"), ("nul\0", "\0")]), ..all() }, "b%"),
+        (SessionQuery { labels: labels(&[("k", "v")]), status: Some(Status::Idle), ..all() }, "b\u{10ffff}"),
+        (SessionQuery { labels: labels(&[("k", "old")]), ..all() }, ""),
+    ] {
+        let listed = store.sessions(query.clone()).await.unwrap();
+        assert_eq!(Vec::from_iter(listed.iter().map(|it| it.id.as_str())).join(" "), expected, "{query:?}");
+    }
+}
+
+pub(super) async fn the_cursor_over_all_sessions_never_goes_back(store: &dyn Store) {
+    put(store, commit("kept", 1, &["x"])).await;
+    put(store, commit("erased", 1, &["x", "y"])).await;
+    let page = async |after, types: &[&str], limit| {
+        let page =
+            store.history(after, types.iter().map(|it| it.to_string()).collect(), limit).await.unwrap();
+        let sessions = Vec::from_iter(page.entries.iter().map(|it| it.event.session_id.as_str())).join(" ");
+        (sessions, page.has_more, page.cursor)
+    };
+    let (first, has_more, cursor) = page(Cursor::START, &["message.accepted"], 2).await;
+    assert_eq!((&*first, has_more), ("kept erased", true));
+    let (rest, has_more, end) = page(cursor, &[], 9).await;
+    assert_eq!((&*rest, has_more), ("erased", false));
+    assert_eq!(page(Cursor::START, &["message"], 9).await, (String::new(), false, end));
+    assert_eq!(page(Cursor(u64::MAX), &[], 9).await.2, end);
+
+    put(store, erasure("erased", 2, 2)).await;
+    put(store, commit("new", 1, &["x"])).await;
+    put(store, erasure("new", 2, 1)).await;
+    let end = page(end, &[], 9).await.2;
+    put(store, commit("newer", 1, &["x"])).await;
+    assert_eq!([page(end, &[], 9).await.0, page(Cursor::START, &[], 9).await.0], ["newer", "kept newer"]);
+}
+
+pub(super) async fn the_ledger_is_summed_by_group_and_outlives_an_erasure(store: &dyn Store) {
+    let day = |text: &str| text.parse::<Day>().unwrap();
+    for (session, revision, days, cost_usd) in [
+        ("a", 1, 0, None),
+        ("a", 2, 0, Some(1.0)),
+        ("a", 3, 0, None),
+        ("b", 1, 1, Some(2.0)),
+        ("c", 1, 2, None),
+    ] {
+        let mut written = commit(session, revision, &[]);
+        written.session.info.updated_at = Timestamp::from_unix_millis(days * 86_400_000);
+        written.facts.spend = Some(Spend { usage: Usage { output_tokens: 1, ..Usage::default() }, cost_usd });
+        put(store, written).await;
+    }
+    put(store, erasure("b", 2, 0)).await;
+    let groups = async |days, by| {
+        let report = store.spend(days, by).await.unwrap();
+        json!(Vec::from_iter(report.groups.iter().map(|it| (
+            &it.key,
+            it.spend.usage.output_tokens,
+            it.spend.cost_usd
+        ))))
+    };
+    let ever = (Bound::Unbounded, Bound::Unbounded);
+    assert_eq!(groups(ever, GroupBy::Agent).await, json!([["a", 5, 3.0]]));
+    assert_eq!(groups(ever, GroupBy::Session).await, json!([["b", 1, 2.0], ["a", 3, 1.0], ["c", 1, null]]));
+    assert_eq!(groups(ever, GroupBy::Label("k".into())).await, json!([[null, 1, 2.0], ["v", 4, 1.0]]));
+    let days = (Bound::Included(day("1970-01-02")), Bound::Excluded(day("1970-01-03")));
+    assert_eq!(groups(days, GroupBy::Day).await, json!([["1970-01-02", 1, 2.0]]));
 }

@@ -7,7 +7,7 @@ mod sqlite;
 #[cfg(test)]
 mod conformance;
 
-use std::sync::Arc;
+use std::{ops::Bound, sync::Arc};
 
 use futures::future::BoxFuture;
 
@@ -17,7 +17,8 @@ pub(crate) use self::{
     sqlite::Sqlite,
 };
 use crate::protocol::{
-    Approval, Event, MessageId, RequestId, SessionId, SessionInfo, StoreError, Timestamp,
+    Approval, CallId, Cursor, Day, Event, GroupBy, History, Labels, MessageId, MessageState, RequestId,
+    SessionId, SessionInfo, SpendReport, Status, StoreError, Timestamp,
     record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
 
@@ -25,6 +26,7 @@ pub(crate) type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// A page of events ends at the first event that takes it past this size.
 const MAX_PAGE_BYTES: usize = 1 << 20;
+const MAX_SPEND_GROUPS: usize = 1_000;
 
 /// Durable storage. A call takes effect, and its place in line, even if its future is dropped.
 pub(crate) trait Store: Send + Sync {
@@ -36,7 +38,7 @@ pub(crate) trait Store: Send + Sync {
     fn load(&self, session: &SessionId) -> Stored<Option<StoredSession>>;
 
     /// At most `limit` events, and at least one if there is any.
-    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Page>;
+    fn events(&self, session: &SessionId, from: Seek, limit: usize) -> Stored<Page>;
 
     /// `None` also for a session that has been erased.
     fn info(&self, session: &SessionId) -> Stored<Option<SessionInfo>>;
@@ -45,8 +47,37 @@ pub(crate) trait Store: Send + Sync {
 
     fn request(&self, id: &RequestId) -> Stored<Option<RequestRecord>>;
 
-    /// Of all sessions, oldest first.
-    fn pending_requests(&self) -> Stored<Vec<Approval>>;
+    /// Oldest first.
+    fn pending_requests(&self, query: RequestQuery) -> Stored<Vec<Approval>>;
+
+    /// In order of id.
+    fn sessions(&self, query: SessionQuery) -> Stored<Vec<SessionInfo>>;
+
+    /// In order, those too whose rows are damaged.
+    fn session_ids(&self, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>>;
+
+    /// In the order in which they were accepted, from the one after that sequence.
+    fn messages(
+        &self,
+        session: &SessionId,
+        state: Option<MessageState>,
+        after: u64,
+        limit: usize,
+    ) -> Stored<Vec<MessageRecord>>;
+
+    /// The events of all sessions in the order of their commits, of these types or with none of all. It looks
+    /// at a bounded number. If `after` is past the end, the cursor that it gives is the end.
+    fn history(&self, after: Cursor, types: Arc<[String]>, limit: usize) -> Stored<History>;
+
+    /// The sessions that have had a deferrable call with this id.
+    fn callers(&self, call: &CallId) -> Stored<Vec<(SessionId, Status)>>;
+
+    fn spend(&self, days: (Bound<Day>, Bound<Day>), by: GroupBy) -> Stored<SpendReport>;
+
+    fn backlog(&self) -> Stored<Backlog>;
+
+    /// What the database's own check of its files finds wrong.
+    fn faults(&self) -> Stored<Vec<String>>;
 
     /// Sessions whose `wake_at` has come; `at_start`, also those that wait for a start.
     fn due(&self, now: Timestamp, at_start: bool) -> Stored<Due>;
@@ -59,7 +90,7 @@ pub(crate) trait Store: Send + Sync {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Cursor {
+pub(crate) enum Seek {
     /// Oldest first, from the event after this sequence.
     After(u64),
     /// Newest first, from the event before this sequence.
@@ -79,4 +110,33 @@ pub(crate) struct Due {
     pub sessions: Vec<SessionId>,
     /// The earliest `wake_at` that is still to come.
     pub next: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct SessionQuery {
+    pub status: Option<Status>,
+    /// A session must have them all.
+    pub labels: Labels,
+    pub prefix: String,
+    pub after: String,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct RequestQuery {
+    /// Else approvals.
+    pub wants_questions: bool,
+    pub session: Option<String>,
+    /// The id of a request, pending or not. One that is unknown means the start.
+    pub after: Option<String>,
+    pub limit: usize,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct Backlog {
+    /// How many messages have yet to start, and when the oldest was accepted.
+    pub queued: u64,
+    pub oldest: Option<Timestamp>,
+    /// How many sessions have each status but `idle`.
+    pub sessions: Vec<(Status, i64)>,
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Cursor, Feed, Page, Store, feed::Live};
+use super::{Feed, Page, Seek, Store, feed::Live};
 use crate::protocol::{Event, EventKind, MessageId, SessionId, StoreError, frame::Voice};
 
 const PAGE_EVENTS: usize = 256;
@@ -70,7 +70,7 @@ impl Log {
 
     /// Stored events after `after`, or after those that were erased, checked for gaps.
     pub(crate) async fn page(&self, after: u64, limit: usize) -> Result<Page, StoreError> {
-        let page = self.store.events(&self.session, Cursor::After(after), limit).await?;
+        let page = self.store.events(&self.session, Seek::After(after), limit).await?;
         let mut last = after.max(page.erased_through);
         for event in &page.events {
             last += 1;

@@ -12,18 +12,28 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
-use super::{ToolCall, ToolOutput, Toolbox, toolbox::Checked};
-use crate::protocol::{
-    CallId, MAX_MESSAGE_BYTES, SessionId, TurnId,
-    frame::{Call, CallResult, Verdict},
-    policy::Ruling,
+use super::{AuthNeeded, OutcomeUnknown, ToolCall, ToolOutput, Toolbox, toolbox::Checked};
+use crate::{
+    protocol::{
+        CallId, Labels, MAX_MESSAGE_BYTES, SessionId, TurnId,
+        frame::{Call, CallResult, Grant, Verdict},
+        policy::Ruling,
+    },
+    state::Input,
 };
 
 /// Where calls are recorded. Each future completes once its fact is stored.
 pub(crate) trait CallLog: Send + Sync {
     /// Records the start of a call, and waits for its approval if it needs one.
     fn begin(&self, turn_id: &TurnId, call: Call, needs_approval: bool) -> BoxFuture<'static, Verdict>;
+
+    /// Waits for a result that comes from elsewhere than the tool's function.
+    fn result_of(&self, call_id: CallId) -> BoxFuture<'static, Verdict>;
+
+    /// Records a step of a call that nothing waits for.
+    fn note(&self, step: Input);
 
     fn end(&self, call_id: CallId, result: CallResult) -> BoxFuture<'static, ()>;
 }
@@ -33,6 +43,8 @@ pub(crate) struct ArmedTurn {
     pub session_id: SessionId,
     pub turn_id: TurnId,
     pub metadata: Arc<Value>,
+    pub labels: Arc<Labels>,
+    pub span: Span,
     pub calls_left: AtomicU32,
     /// Fires when the turn is disarmed.
     pub ended: CancellationToken,
@@ -91,29 +103,69 @@ impl ArmedTurn {
         };
         let needs_approval = vetted.as_ref().is_ok_and(|checked| checked.ruling == Ruling::Ask);
         let verdict = self.log.begin(&self.turn_id, call.clone(), needs_approval).await;
+        if let Ok(Grant { output: Some(output), .. }) = verdict {
+            return Ok(output.into());
+        }
         self.run(verdict.and(vetted).map_err(CallResult::error)?, call).await
     }
 
-    async fn run(
+    async fn run(&self, checked: &Checked, call: Call) -> Result<ToolOutput, CallResult> {
+        if !checked.tool.is_deferrable {
+            return self.invoke(checked, call).await;
+        }
+        // The result may come before the function has said that it will.
+        let mut result = self.log.result_of(call.id.clone());
+        let verdict = tokio::select! {
+            biased;
+            verdict = &mut result => verdict,
+            outcome = self.invoke(checked, call.clone()) => match outcome {
+                Ok(ToolOutput { is_deferred: true, .. }) => {
+                    self.log.note(Input::CallDeferred(call));
+                    result.await
+                }
+                outcome => return outcome,
+            },
+        };
+        Ok(verdict.map_err(CallResult::error)?.output.unwrap_or_default().into())
+    }
+
+    async fn invoke(
         &self,
         Checked { tool, timeout, .. }: &Checked,
         call: Call,
     ) -> Result<ToolOutput, CallResult> {
+        let Call { id: call_id, name, input } = call;
         let context = ToolCall {
-            id: call.id,
+            id: call_id.clone(),
             session_id: self.session_id.clone(),
             turn_id: self.turn_id.clone(),
             metadata: self.metadata.clone(),
+            labels: self.labels.clone(),
+            timeout: *timeout,
         };
-        let running = AssertUnwindSafe(async { (tool.handler)(call.input, context).await }).catch_unwind();
-        let unknown = |content| CallResult { outcome_unknown: true, ..CallResult::error(content) };
-        match tokio::time::timeout(*timeout, running).await {
+        let running = AssertUnwindSafe(async { (tool.handler)(input, context).await }).catch_unwind();
+        match tokio::time::timeout(*timeout, running.instrument(self.span.clone())).await {
+            Ok(Ok(Ok(output))) if output.is_deferred && !tool.is_deferrable => {
+                Err(CallResult::unknown("The tool deferred its result, but is not declared deferrable."))
+            }
             Ok(Ok(Ok(output))) => within_limit(output),
-            Ok(Ok(Err(error))) => Err(CallResult::error(error.to_string())),
-            Ok(Err(panic)) => Err(unknown(format!("The tool panicked: {}", panic_message(&*panic)))),
+            Ok(Ok(Err(error))) => {
+                if error.is::<AuthNeeded>() {
+                    self.log.note(Input::AuthNeeded { call_id, name, error: error.to_string() });
+                }
+                Err(CallResult {
+                    outcome_unknown: error.is::<OutcomeUnknown>(),
+                    ..CallResult::error(error.to_string())
+                })
+            }
+            Ok(Err(panic)) => {
+                Err(CallResult::unknown(format!("The tool panicked: {}", panic_message(&*panic))))
+            }
             Err(_) => {
                 let limit = humantime::format_duration(*timeout);
-                Err(unknown(format!("The tool did not finish within {limit}. Its outcome is unknown.")))
+                Err(CallResult::unknown(format!(
+                    "The tool did not finish within {limit}. Its outcome is unknown."
+                )))
             }
         }
     }

@@ -151,7 +151,7 @@ impl ServerHandler for Handler {
     }
 }
 
-fn blocks(ToolOutput { text, images }: ToolOutput) -> Vec<ContentBlock> {
+fn blocks(ToolOutput { text, images, .. }: ToolOutput) -> Vec<ContentBlock> {
     let text = (!text.is_empty()).then(|| ContentBlock::text(text));
     text.into_iter()
         .chain(images.into_iter().map(|image| ContentBlock::image(image.data, image.media_type)))

@@ -5,7 +5,7 @@ mod mcp;
 mod tool;
 mod toolbox;
 
-pub use self::tool::{Tool, ToolCall, ToolError, ToolOutput};
+pub use self::tool::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput};
 pub(crate) use self::{
     armed::{ArmedTurn, CallLog},
     mcp::McpSession,

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::{CallId, Image, SessionId, TurnId};
+use crate::protocol::{CallId, Image, Labels, SessionId, TurnId};
 
 /// Any error. The model is given its message.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
@@ -41,6 +41,8 @@ pub struct Tool {
     pub(super) description: String,
     pub(super) schema: Value,
     pub(super) timeout: Option<Duration>,
+    pub(super) is_deferrable: bool,
+    pub(super) is_idempotent: bool,
     pub(super) handler: Arc<Handler>,
 }
 
@@ -83,6 +85,8 @@ impl Tool {
             description: description.into(),
             schema,
             timeout: None,
+            is_deferrable: false,
+            is_idempotent: false,
             handler: Arc::new(handler),
         }
     }
@@ -90,6 +94,18 @@ impl Tool {
     /// How long a call may run, in place of the agent's `tool_timeout`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Lets a call end with [`ToolOutput::deferred`], and take its result from
+    /// [`Runtime::complete_call`](crate::Runtime::complete_call), even while the function still runs.
+    pub fn deferrable(self) -> Self {
+        Self { is_deferrable: true, ..self }
+    }
+
+    /// Says that a second run of a call with the same id does no harm. A call that a crash or a shutdown cuts
+    /// off is then run again, where otherwise the agent is told that its outcome is unknown.
+    pub fn idempotent(self) -> Self {
+        Self { is_idempotent: true, ..self }
     }
 
     /// The name that policies and events use.
@@ -116,7 +132,22 @@ pub struct ToolCall {
     pub turn_id: TurnId,
     /// The metadata of the message that opened the turn, or null.
     pub metadata: Arc<Value>,
+    /// The session's labels, as they were when the turn's generation began.
+    pub labels: Arc<Labels>,
+    /// How long the call may run.
+    pub timeout: Duration,
 }
+
+/// A tool's error which says that its credential was refused. Besides failing the call, it logs
+/// `tool.auth_needed`, since the model cannot mend that.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct AuthNeeded(pub String);
+
+/// A tool's error after which its side effect may or may not have happened, such as a lost connection.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0} The call's outcome is unknown.")]
+pub struct OutcomeUnknown(pub String);
 
 /// What a tool gives the model: text, JSON or images.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -124,9 +155,21 @@ pub struct ToolCall {
 pub struct ToolOutput {
     pub(super) text: String,
     pub(super) images: Vec<Image>,
+    pub(super) is_deferred: bool,
 }
 
 impl ToolOutput {
+    /// No result yet, from a [`deferrable`](Tool::deferrable) tool. The call stays open until
+    /// `result_timeout`, through restarts too, and meanwhile the turn parks.
+    pub fn deferred() -> Self {
+        Self { is_deferred: true, ..Self::default() }
+    }
+
+    /// Its text.
+    pub(crate) fn into_text(self) -> String {
+        self.text
+    }
+
     /// Adds an image after the text.
     pub fn image(mut self, image: Image) -> Self {
         self.images.push(image);
@@ -136,7 +179,7 @@ impl ToolOutput {
 
 impl From<String> for ToolOutput {
     fn from(text: String) -> Self {
-        Self { text, images: Vec::new() }
+        Self { text, ..Self::default() }
     }
 }
 

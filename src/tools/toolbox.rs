@@ -9,7 +9,7 @@ use super::Tool;
 use crate::protocol::{
     frame::Call,
     policy::{Policy, Reach, Ruling, is_host_tool_name},
-    settings::is_plain_name,
+    settings::{ToolTraits, is_plain_name},
     text,
 };
 
@@ -41,6 +41,9 @@ impl Toolbox {
             if !is_host_tool_name(name) || toolbox.has(name) {
                 return Err(format!("the name {name:?} is taken or reserved; choose another"));
             }
+            if tool.timeout.is_some_and(|timeout| timeout < Duration::from_millis(1)) {
+                return Err(format!("tool {name:?}: its timeout must be at least 1ms"));
+            }
             let validator =
                 compile_schema(&tool.schema).map_err(|problem| format!("tool {name:?}: {problem}"))?;
             let (timeout, ruling) =
@@ -53,6 +56,17 @@ impl Toolbox {
     pub(crate) fn only(&self, names: &[String]) -> Self {
         Self {
             tools: self.tools.iter().filter(|checked| names.contains(&checked.tool.name)).cloned().collect(),
+        }
+    }
+
+    pub(crate) fn traits(&self) -> ToolTraits {
+        let names = |has_it: fn(&Tool) -> bool| {
+            let allowed = self.tools.iter().filter(|checked| checked.ruling != Ruling::Deny);
+            allowed.filter(|checked| has_it(&checked.tool)).map(|checked| checked.tool.name.clone()).collect()
+        };
+        ToolTraits {
+            deferrable: names(|tool| tool.is_deferrable),
+            idempotent: names(|tool| tool.is_idempotent),
         }
     }
 

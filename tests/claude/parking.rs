@@ -11,6 +11,31 @@ async fn playing(script: Script) -> Rig {
 }
 
 #[tokio::test]
+async fn a_deferred_call_parks_its_turn_and_the_model_is_told_the_result_after_a_restart() {
+    let (rig, schema) = (Rig::new().await, json!({"type": "object"}));
+    let tool = steerage::Tool::with_schema("build", "Builds", schema, async |_: serde_json::Value, _| {
+        Ok(steerage::ToolOutput::deferred())
+    });
+    let agent = Agent::claude().tool(tool.deferrable()).approval_hold(millis(1));
+    let (runtime, session) = rig.start(agent.clone()).await;
+    let message = send(&session, &call("build", json!({}))).await;
+    let deferred = payload(&after(&session, &message, "tool.call.deferred").await);
+    asleep(&runtime, &session).await;
+    runtime.shutdown().await.unwrap();
+    assert_eq!(rig.model.requests().len(), 1);
+
+    let (runtime, session) = rig.start(agent).await;
+    runtime
+        .complete_call(deferred["callId"].as_str().unwrap(), Ok("build 41 is green".into()))
+        .await
+        .unwrap();
+    assert!(
+        output(&session.message(message.id()).await.unwrap().unwrap()).await.contains("build 41 is green")
+    );
+    checked_log(&session).await;
+}
+
+#[tokio::test]
 async fn an_approved_shell_call_is_made_again_and_runs_unasked() {
     let input = json!({"command": "echo ran >> runs"});
     let rig =

@@ -10,6 +10,19 @@ pub(crate) const PIXEL: &[u8] =
     \0\0\0\nIDATx\x9cc\0\x01\0\0\x05\0\x01\r\n-\xb4\0\0\0\0IEND\xaeB`\x82";
 
 #[tokio::test]
+async fn doctor_knows_the_version_and_whether_there_is_a_credential() {
+    let rig = Rig::new().await;
+    let ran = process::run(&mut rig.steerage(&["doctor"])).await;
+    assert!(
+        ran.code == Some(0) && ran.stdout.contains("Claude Code 2.") && ran.stdout.contains("api_key"),
+        "{ran:?}"
+    );
+    let ran = rig.place.run(&["doctor"]).await;
+    assert!(ran.code == Some(1) && ran.stdout.contains("set ANTHROPIC_API_KEY"), "{ran:?}");
+    assert!(rig.model.requests().is_empty());
+}
+
+#[tokio::test]
 async fn model_effort_and_instructions_reach_the_request_and_change_on_resume() {
     let rig = Rig::new().await;
     let (runtime, session) =

@@ -1,6 +1,7 @@
 //! What the suites share: a runtime in a throwaway directory, waits on events, and the log's invariants.
 #![allow(dead_code, unreachable_pub, reason = "each suite uses a part")]
 
+pub mod http;
 pub mod process;
 
 use std::{

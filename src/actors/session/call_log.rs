@@ -1,5 +1,7 @@
 //! The session as the place where the bridge records calls.
 
+use std::future::pending;
+
 use futures::{FutureExt, future::BoxFuture};
 use tokio::sync::oneshot;
 
@@ -18,6 +20,17 @@ impl CallLog for Address<Message> {
     fn begin(&self, turn_id: &TurnId, call: Call, needs_approval: bool) -> BoxFuture<'static, Verdict> {
         let answer = ask(self, Input::CallBegun { turn_id: turn_id.clone(), call, needs_approval });
         answer.map(|verdict| verdict.unwrap_or_else(|_| Err("The call was not run.".into()))).boxed()
+    }
+
+    fn result_of(&self, call_id: CallId) -> BoxFuture<'static, Verdict> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Message::AwaitResult(call_id, reply));
+        // If the session is gone the turn is about to be disarmed, and its successor knows what became of the call.
+        async { if let Ok(verdict) = answer.await { verdict } else { pending().await } }.boxed()
+    }
+
+    fn note(&self, step: Input) {
+        self.send(Message::CallStep(Box::new(step)));
     }
 
     fn end(&self, call_id: CallId, result: CallResult) -> BoxFuture<'static, ()> {

@@ -116,6 +116,8 @@ impl Session {
         };
         self.tell_bridge(bridge::Message::Arm(ArmedTurn {
             session_id: self.seat.id().clone(),
+            span: self.spans.of_turn(&turn_id),
+            labels: Arc::new(self.conversation.labels().clone()),
             turn_id,
             metadata: Arc::new(metadata.unwrap_or(Value::Null)),
             calls_left: calls_left.into(),

@@ -47,7 +47,12 @@ impl Session {
     }
 
     pub(super) fn bind(&mut self, agent: Arc<Profile>) {
-        self.conversation.bind(&agent.name, agent.settings.limits, agent.redactor.clone());
+        self.conversation.bind(
+            &agent.name,
+            agent.settings.limits,
+            agent.toolbox.traits().into(),
+            agent.redactor.clone(),
+        );
         self.seat.gauge.lock().kill_grace = agent.settings.limits.kill_grace;
         self.agent = Some(agent);
     }

@@ -7,12 +7,14 @@ mod call_log;
 mod effects;
 mod mail;
 mod prompt;
+mod spans;
 
 use std::{collections::HashMap, mem, sync::Arc};
 
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
+use self::spans::Spans;
 use super::{
     Hub, Profile, Role, Seat, bridge, journal, machine,
     node::{Address, Behavior, Handled},
@@ -45,6 +47,9 @@ pub(super) enum Message {
     Exited(u64, Exit),
     /// A call begins or ends. The sender hears once that is stored, and for a beginning, decided.
     Call(Box<Input>, oneshot::Sender<Verdict>),
+    CallStep(Box<Input>),
+    /// The sender hears of a result that the state machine has for the call.
+    AwaitResult(CallId, oneshot::Sender<Verdict>),
     FilesRemoved(Result<(), StoreError>),
     Tick,
     /// The runtime's phase has changed.
@@ -73,6 +78,7 @@ pub(super) struct Session {
     /// What waits for the next commit.
     held: Held,
     admissions: HashMap<CallId, oneshot::Sender<Verdict>>,
+    spans: Spans,
     slot: Option<Slot>,
     /// The process that the next start takes over.
     spare: Option<Running>,
@@ -122,6 +128,7 @@ impl Session {
             committing: None,
             held: Held::default(),
             admissions: HashMap::new(),
+            spans: Spans::default(),
             slot: None,
             spare: None,
             removal: None,
@@ -193,6 +200,11 @@ impl Session {
                 }
                 self.input(*input);
             }
+            Message::CallStep(input) => self.input(*input),
+            Message::AwaitResult(call_id, reply) => {
+                self.admissions.retain(|_, waiter| !waiter.is_closed());
+                self.admissions.insert(call_id, reply);
+            }
             Message::FilesRemoved(removed) => {
                 removed?;
                 self.input(Input::FilesRemoved);
@@ -234,6 +246,8 @@ impl Session {
             self.seat.log.feed.restart(done.commit.session.erased_through);
         }
         self.seat.log.feed.publish(&done.commit.facts.events);
+        self.hub.metrics.count(&done.commit);
+        self.spans.follow(&done.commit);
         self.seat.mailbox.answer_up_to(revision);
         done.held.release();
         self.carry_out(done.effects).await

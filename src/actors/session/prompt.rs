@@ -3,7 +3,7 @@
 use crate::{
     protocol::{MessageId, StoreError, frame::Part},
     state::recap::{Recap, Scope},
-    store::{Cursor, Log},
+    store::{Log, Seek},
 };
 
 const PAGE_EVENTS: usize = 64;
@@ -42,7 +42,7 @@ async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
     while recap.wants_more() {
         if page.len() == 0 {
             page =
-                log.store.events(&log.session, Cursor::Before(before), PAGE_EVENTS).await?.events.into_iter();
+                log.store.events(&log.session, Seek::Before(before), PAGE_EVENTS).await?.events.into_iter();
         }
         let Some(event) = page.next() else {
             recap.reach_start();

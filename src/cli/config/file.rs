@@ -1,6 +1,6 @@
 //! The keys of `steerage.toml`. All are optional, and an unknown one is an error.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
@@ -10,12 +10,43 @@ use steerage::McpServer;
 #[serde(deny_unknown_fields)]
 pub(super) struct File {
     pub data_dir: Option<PathBuf>,
+    pub listen: Option<Listen>,
+    pub client_timeout: Option<Span>,
     pub max_active: Option<usize>,
     pub drain_timeout: Option<Span>,
     pub retention: Option<Span>,
     pub handler_timeout: Option<Span>,
     #[serde(default)]
     pub agents: BTreeMap<String, AgentTable>,
+    #[serde(default)]
+    pub tools: BTreeMap<String, ToolTable>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as [tools.open_pr]")]
+pub(super) struct ToolTable {
+    pub url: String,
+    #[serde(default)]
+    pub description: String,
+    pub schema: Option<Map<String, Value>>,
+    pub schema_file: Option<PathBuf>,
+    pub secret_env: Option<String>,
+    #[serde(default)]
+    pub idempotent: bool,
+    pub timeout: Option<Span>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Listen(pub SocketAddr);
+
+impl TryFrom<Value> for Listen {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let address = value.as_str().and_then(|text| text.replace("localhost:", "127.0.0.1:").parse().ok());
+        address.map(Self).ok_or(r#"write an IP address and a port, such as "127.0.0.1:7433""#)
+    }
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -36,6 +67,7 @@ pub(super) struct AgentTable {
     pub env: BTreeMap<String, String>,
     pub pass_env: Vec<String>,
     pub builtin_tools: Option<bool>,
+    pub tools: Vec<String>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub allow: Vec<String>,
     pub ask: Vec<String>,
@@ -51,6 +83,7 @@ pub(super) struct AgentTable {
     pub tool_timeout: Option<Span>,
     pub approval_hold: Option<Span>,
     pub approval_timeout: Option<Span>,
+    pub result_timeout: Option<Span>,
     pub max_tool_calls: Option<u32>,
 }
 

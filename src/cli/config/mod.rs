@@ -2,21 +2,27 @@
 
 mod file;
 mod source;
+mod tools;
 
 use std::{
+    collections::BTreeMap,
     env, fs, io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::{self, Path, PathBuf},
+    time::Duration,
 };
 
-use steerage::{Agent, Builder, Error, Runtime};
+use steerage::{Agent, Builder, Error, Runtime, server::Token};
 
+pub(crate) use self::tools::token_from_env;
 use self::{
     file::{AgentTable, File, Harness, Workspace},
     source::Source,
 };
 use crate::error::CliError;
 
-const DEFAULT_FILE: &str = "steerage.toml";
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 7433);
+pub(crate) const DEFAULT_FILE: &str = "steerage.toml";
 const DEFAULT_AGENT: &str = "default";
 
 pub(crate) struct Config {
@@ -56,23 +62,66 @@ impl Config {
         Ok(Self { file, source, project })
     }
 
-    pub(crate) fn builder(&self) -> Result<Builder, CliError> {
-        let file = &self.file;
-        let data_dir = match &file.data_dir {
+    pub(crate) fn data_dir(&self) -> Result<PathBuf, CliError> {
+        match &self.file.data_dir {
             Some(dir) if dir.as_os_str().is_empty() => {
-                return Err(self.source.error(&["data_dir"], "is empty; name a directory or leave it out"));
+                Err(self.source.error(&["data_dir"], "is empty; name a directory or leave it out"))
             }
-            Some(dir) => self.path(dir),
-            None => self.default_data_dir()?,
-        };
-        let mut builder = Runtime::builder(data_dir)
+            Some(dir) => Ok(self.path(dir)),
+            None => self.default_data_dir(),
+        }
+    }
+
+    pub(crate) fn listen(&self) -> SocketAddr {
+        self.file.listen.map_or(DEFAULT_LISTEN, |listen| listen.0)
+    }
+
+    pub(crate) fn client_timeout(&self) -> Option<Duration> {
+        self.file.client_timeout.map(Into::into)
+    }
+
+    pub(crate) fn origin(&self) -> String {
+        let path = self.source.path.display();
+        if self.source.exists {
+            format!("{path} is valid")
+        } else {
+            format!("there is no {path}, so the defaults hold")
+        }
+    }
+
+    /// With no token, the usual one is used if a tool needs it.
+    pub(crate) fn builder(&self, token: Option<&Token>) -> Result<Builder, CliError> {
+        let file = &self.file;
+        let mut builder = Runtime::builder(self.data_dir()?)
             .set(file.max_active, Builder::max_active)
             .set(file.drain_timeout.map(Into::into), Builder::drain_timeout)
             .set(file.retention.map(Into::into), Builder::retention)
             .set(file.handler_timeout.map(Into::into), Builder::handler_timeout);
+        let token = match token {
+            None if !file.tools.is_empty() => Some(self.token()?),
+            token => token.cloned(),
+        };
+        let mut tools = BTreeMap::new();
+        if let Some(token) = token {
+            builder = builder.secret(token.expose());
+            for (name, table) in &file.tools {
+                let (tool, secret) = self.tool(name, table, &token)?;
+                builder = builder.set(secret, Builder::secret);
+                tools.insert(name, (tool, table.schema_file.as_ref().map(|path| self.path(path))));
+            }
+        }
         for (name, table) in &file.agents {
+            let with_tool = |agent: Agent, name| match tools.get(name) {
+                Some((tool, schema_file)) => {
+                    Ok(agent.tool(tool.clone()).set(schema_file.clone(), Agent::protect))
+                }
+                None => {
+                    Err(("tools", format!("there is no table [tools.{name}]; add one, or mend the name")))
+                }
+            };
             let agent = self
                 .agent(table.clone())
+                .and_then(|agent| table.tools.iter().try_fold(agent, with_tool))
                 .map_err(|(key, problem)| self.source.error(&["agents", name, key], &problem))?;
             builder = builder.agent(name, agent);
         }
@@ -146,6 +195,7 @@ impl Config {
             .set(table.idle_timeout.map(Into::into), Agent::idle_timeout)
             .set(table.tool_timeout.map(Into::into), Agent::tool_timeout)
             .set(table.approval_timeout.map(Into::into), Agent::approval_timeout)
+            .set(table.result_timeout.map(Into::into), Agent::result_timeout)
             .set(table.max_tool_calls, Agent::max_tool_calls))
     }
 

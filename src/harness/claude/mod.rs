@@ -3,6 +3,7 @@
 mod control;
 mod launch;
 mod outcome;
+mod probes;
 mod tools;
 mod transcript;
 mod wire;
@@ -15,7 +16,7 @@ use std::path::Path;
 use serde_json::json;
 
 use self::{control::Control, transcript::Transcript, wire::Kind};
-use super::{Codec, Harness, McpDialect, Output};
+use super::{Codec, Harness, McpDialect, Output, Probe};
 use crate::protocol::{
     frame::{Command, Frame, Part},
     launch::{Launch, Opening, Variables},
@@ -65,6 +66,10 @@ impl Harness for Claude {
             }
             _ => Ok(()),
         }
+    }
+
+    fn probes(&self, settings: &Settings, home: &Path) -> Vec<Probe> {
+        probes::all(settings, home)
     }
 
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {

@@ -263,9 +263,7 @@ fn approved_calls_run_one_by_one_and_are_not_disturbed_by_a_run_that_the_agent_s
     assert_eq!(rig.reach(DeadlineKind::Hold), Duration::from_secs(90));
     rig.hear(answer(&[wire], ""));
     rig.input(exited());
-    for id in
-        Vec::from_iter(rig.conversation.saved.turn.as_ref().unwrap().requests.iter().map(|it| it.id.clone()))
-    {
+    for id in rig.disk.pending_requests() {
         rig.command(Command::Decide(id, crate::protocol::Decision::allow()));
     }
     rig.input(Input::SlotGranted(None));
@@ -289,7 +287,7 @@ fn a_process_whose_settings_changed_as_it_started_is_given_no_prompt() {
     let mut rig = Rig::new();
     rig.command(send("a", Mode::Queue, false));
     rig.input(Input::SlotGranted(None));
-    rig.command(Command::SetBudget(Some(1.0)));
+    rig.command(Command::Amend(crate::protocol::Amendment::default().budget_usd(1.0)));
     rig.hear(Frame::Ready);
     assert_eq!(rig.ops().pop(), Some(AgentOp::Close));
     rig.input(exited());

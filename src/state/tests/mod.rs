@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use super::{AgentOp, Command, Conversation, Effect, Input, Receipt, Recovery};
 use crate::protocol::{
-    CallId, Content, DeadlineKind, Event, MessageId, Mode, Timestamp, Usage,
+    CallId, Content, DeadlineKind, Event, EventKind, MessageId, Mode, RequestId, Timestamp, Usage,
     frame::{Answer, Call, Exit, Frame, Run, WireId},
     record::{Commit, MessageRecord, StoredSession},
-    settings::Limits,
+    settings::{Limits, ToolTraits},
 };
 
 /// What a store would hold.
@@ -36,6 +36,20 @@ impl Disk {
         self.last = Some(commit);
     }
 
+    fn pending_requests(&self) -> Vec<RequestId> {
+        let mut pending = Vec::new();
+        for event in &self.log {
+            match &event.kind {
+                EventKind::ApprovalRequested { approvals } => {
+                    pending.extend(approvals.iter().map(|it| it.id.clone()))
+                }
+                EventKind::RequestSettled { request_id, .. } => pending.retain(|id| id != request_id),
+                _ => {}
+            }
+        }
+        pending
+    }
+
     fn wake(&self, seed: u64) -> Conversation {
         let seed = std::array::from_fn(|at| {
             (seed + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(at as u32 * 7) as u8
@@ -51,7 +65,9 @@ impl Disk {
                 )
                 .unwrap();
         }
-        conversation.bind("agent", Limits::default(), Arc::default());
+        let names = |names: [&str; 2]| names.map(String::from).into();
+        let tools = ToolTraits { deferrable: names(["tool", "again"]), idempotent: vec!["again".into()] };
+        conversation.bind("agent", Limits::default(), Arc::new(tools), Arc::default());
         conversation
     }
 }

@@ -1,37 +1,57 @@
-//! The embedded store: one SQLite file in WAL mode, with a thread that writes and a thread that reads.
+//! The embedded store: one SQLite file in WAL mode, with a thread that writes and two that read.
 
+mod list;
 mod open;
 mod read;
+mod rows;
 mod worker;
 mod write;
 
 #[cfg(test)]
 mod tests;
 
-use std::{path::Path, sync::Arc};
+use std::{ops::Bound, path::Path, sync::Arc};
+
+use rusqlite::Connection;
 
 use self::{open::Ownership, worker::Worker};
-use super::{Cursor, Due, Page, Store, Stored};
+use super::{Backlog, Due, Page, RequestQuery, Seek, SessionQuery, Store, Stored};
 use crate::protocol::{
-    Approval, MessageId, RequestId, Result, SessionId, SessionInfo, StoreError, Timestamp,
+    Approval, CallId, Cursor, Day, GroupBy, History, MessageId, MessageState, RequestId, Result, SessionId,
+    SessionInfo, SpendReport, Status, StoreError, Timestamp,
     record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
 
+const FILE: &str = "steerage.db";
+
 pub(crate) struct Sqlite {
     reader: Worker,
+    /// For reads whose cost grows with the store, so that no turn waits behind one.
+    scanner: Worker,
     writer: Worker,
     /// Last, so that it is given up after the connections have closed.
-    ownership: Ownership,
+    ownership: Option<Ownership>,
 }
 
 impl Sqlite {
     /// Takes ownership of `data_dir`, and opens or creates the store in it. This blocks.
     pub(crate) fn open(data_dir: &Path) -> Result<Self> {
         let ownership = Ownership::take(data_dir)?;
-        let path = data_dir.join("steerage.db");
-        let writer = Worker::spawn("steerage-write", open::for_writing(&path)?, &path)?;
-        let reader = Worker::spawn("steerage-read", open::for_reading(&path)?, &path)?;
-        Ok(Self { reader, writer, ownership })
+        let path = data_dir.join(FILE);
+        Self::start(open::for_writing(&path)?, &path, Some(ownership))
+    }
+
+    /// Opens the store only to read, also while it has an owner. `None` if there is none yet. This blocks.
+    pub(crate) fn inspect(data_dir: &Path) -> Result<Option<Self>> {
+        let path = data_dir.join(FILE);
+        open::for_inspecting(&path)?.map(|db| Self::start(db, &path, None)).transpose()
+    }
+
+    fn start(first: Connection, path: &Path, ownership: Option<Ownership>) -> Result<Self> {
+        let writer = Worker::spawn("steerage-write", first, path)?;
+        let reader = Worker::spawn("steerage-read", open::for_reading(path)?, path)?;
+        let scanner = Worker::spawn("steerage-scan", open::for_reading(path)?, path)?;
+        Ok(Self { reader, scanner, writer, ownership })
     }
 }
 
@@ -45,7 +65,7 @@ impl Store for Sqlite {
         self.writer.run(move |db| read::session(db, &session))
     }
 
-    fn events(&self, session: &SessionId, from: Cursor, limit: usize) -> Stored<Page> {
+    fn events(&self, session: &SessionId, from: Seek, limit: usize) -> Stored<Page> {
         let session = session.clone();
         self.reader.run(move |db| read::events(db, &session, from, limit))
     }
@@ -65,8 +85,48 @@ impl Store for Sqlite {
         self.reader.run(move |db| read::request(db, &id))
     }
 
-    fn pending_requests(&self) -> Stored<Vec<Approval>> {
-        self.reader.run(|db| read::pending_requests(db))
+    fn pending_requests(&self, query: RequestQuery) -> Stored<Vec<Approval>> {
+        self.reader.run(move |db| list::pending_requests(db, &query))
+    }
+
+    fn sessions(&self, query: SessionQuery) -> Stored<Vec<SessionInfo>> {
+        self.reader.run(move |db| list::sessions(db, &query))
+    }
+
+    fn session_ids(&self, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>> {
+        self.scanner.run(move |db| list::session_ids(db, after.as_ref(), limit))
+    }
+
+    fn messages(
+        &self,
+        session: &SessionId,
+        state: Option<MessageState>,
+        after: u64,
+        limit: usize,
+    ) -> Stored<Vec<MessageRecord>> {
+        let session = session.clone();
+        self.reader.run(move |db| list::messages(db, &session, state, after, limit))
+    }
+
+    fn history(&self, after: Cursor, types: Arc<[String]>, limit: usize) -> Stored<History> {
+        self.reader.run(move |db| list::history(db, after, &types, limit))
+    }
+
+    fn callers(&self, call: &CallId) -> Stored<Vec<(SessionId, Status)>> {
+        let call = call.clone();
+        self.reader.run(move |db| read::callers(db, &call))
+    }
+
+    fn spend(&self, days: (Bound<Day>, Bound<Day>), by: GroupBy) -> Stored<SpendReport> {
+        self.scanner.run(move |db| list::spend(db, days, &by))
+    }
+
+    fn backlog(&self) -> Stored<Backlog> {
+        self.scanner.run(|db| list::backlog(db))
+    }
+
+    fn faults(&self) -> Stored<Vec<String>> {
+        self.scanner.run(|db| read::faults(db))
     }
 
     fn due(&self, now: Timestamp, at_start: bool) -> Stored<Due> {
@@ -74,13 +134,14 @@ impl Store for Sqlite {
     }
 
     fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>> {
-        self.reader.run(move |db| read::idle_since(db, time, after.as_ref(), limit))
+        self.scanner.run(move |db| read::idle_since(db, time, after.as_ref(), limit))
     }
 
     fn close(&self) {
         self.reader.stop();
+        self.scanner.stop();
         self.writer.stop();
-        self.ownership.release();
+        self.ownership.iter().for_each(Ownership::release);
     }
 }
 

@@ -52,17 +52,37 @@ pub(super) fn for_writing(path: &Path) -> Result<Connection> {
     if !path.try_exists().map_err(unusable)? {
         create(path).map_err(unusable)?;
     }
+    // SQLite would open a file that it cannot write, and fail only at the first commit.
+    open_private(path).map_err(unusable)?;
+    let db = vetted(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    // `fullfsync` is what reaches the disk on macOS; other systems ignore it.
+    db.execute_batch(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON;",
+    )
+    .map_err(|error| store_error(path, &error))?;
+    Ok(db)
+}
+
+pub(super) fn for_inspecting(path: &Path) -> Result<Option<Connection>> {
+    let exists = path.try_exists().map_err(|error| unusable(path.parent().unwrap_or(path), &error))?;
+    exists.then(|| vetted(path, OpenFlags::SQLITE_OPEN_READ_ONLY)).transpose()
+}
+
+/// Connects, if the file is a whole store in this release's format.
+fn vetted(path: &Path, access: OpenFlags) -> Result<Connection> {
+    let unusable = |error| unusable(path.parent().unwrap_or(path), &error);
     let damaged =
         |cause: &str| StoreError::Damaged { place: path.display().to_string(), cause: cause.into() };
     // SQLite would take a file that is cut short for a new one, or pad its last page.
-    let length = open_private(path).and_then(|file| file.metadata()).map_err(unusable)?.len();
+    let length = fs::metadata(path).map_err(unusable)?.len();
     // A checkpoint that was cut off leaves part of a page too, but then the write-ahead log has the rest.
     let has_log = fs::metadata(path.with_extension("db-wal")).is_ok_and(|log| log.len() > 0);
     if length == 0 || length % PAGE_BYTES != 0 && !has_log {
         return Err(damaged("it has been cut short").into());
     }
     let failed = |error| store_error(path, &error);
-    let db = connect(path, OpenFlags::SQLITE_OPEN_READ_WRITE).map_err(failed)?;
+    let db = connect(path, access).map_err(failed)?;
     let number = |sql| db.query_row(sql, [], |row| row.get::<_, i64>(0)).map_err(failed);
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
         (APPLICATION_ID, FORMAT) => {}
@@ -71,12 +91,6 @@ pub(super) fn for_writing(path: &Path) -> Result<Connection> {
         }
         _ => return Err(damaged("it is not a Steerage store").into()),
     }
-    // `fullfsync` is what reaches the disk on macOS; other systems ignore it.
-    db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = ON;",
-    )
-    .map_err(failed)?;
     Ok(db)
 }
 
@@ -107,7 +121,7 @@ fn connect(path: &Path, access: OpenFlags) -> rusqlite::Result<Connection> {
     let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     // In KiB. The operating system caches the file too, so more would mostly add to resident memory.
     db.pragma_update(None, "cache_size", -512)?;
-    db.set_prepared_statement_cache_capacity(32);
+    db.set_prepared_statement_cache_capacity(64);
     Ok(db)
 }
 

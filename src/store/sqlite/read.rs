@@ -1,20 +1,17 @@
-//! Queries, and how rows become records.
+//! Queries about one thing, and those that the runtime makes for itself.
 
-use rusqlite::{
-    Connection, OptionalExtension, Result, Row, params,
-    types::{FromSql, FromSqlError, FromSqlResult, ValueRef},
+use rusqlite::{Connection, OptionalExtension, Result, params};
+
+use super::rows::{
+    self, EVENT, INFO, Json, MESSAGE, clamped, message_record, optional_word, session_info, word,
 };
-use serde::de::{DeserializeOwned, value::StrDeserializer};
-
 use crate::{
     protocol::{
-        Approval, Event, EventKind, MessageId, RequestId, SessionId, SessionInfo, Timestamp, Unmasked,
+        CallId, MessageId, RequestId, SessionId, SessionInfo, Status, Timestamp,
         record::{MessageRecord, RequestRecord, SessionRecord, StoredSession},
     },
-    store::{Cursor, Due, MAX_PAGE_BYTES, Page},
+    store::{Due, MAX_PAGE_BYTES, Page, Seek},
 };
-
-const INFO: &str = "id, agent, status, last_sequence, updated_at, cost_usd, budget_usd, labels, pause_reason";
 
 pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSession>> {
     let found = db
@@ -38,16 +35,16 @@ pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSe
         .optional()?;
     let Some((key, record, overrides)) = found else { return Ok(None) };
     let queue = db
-        .prepare_cached(
-            "SELECT id, accepted, state, rank, turn_id, settled FROM messages INDEXED BY messages_queued
-             WHERE session = ? AND rank IS NOT NULL ORDER BY rank",
-        )?
+        .prepare_cached(&format!(
+            "SELECT {MESSAGE} FROM messages INDEXED BY messages_queued
+             WHERE session = ? AND state = 'queued' AND rank IS NOT NULL ORDER BY rank"
+        ))?
         .query_map([key], message_record)?
         .collect::<Result<_>>()?;
     Ok(Some(StoredSession { record, overrides, queue }))
 }
 
-pub(super) fn events(db: &Connection, session: &SessionId, from: Cursor, limit: usize) -> Result<Page> {
+pub(super) fn events(db: &Connection, session: &SessionId, from: Seek, limit: usize) -> Result<Page> {
     // One transaction, so that the bounds and the events agree.
     let db = db.unchecked_transaction()?;
     let bounds: Option<(i64, u64, u64)> = db
@@ -56,31 +53,18 @@ pub(super) fn events(db: &Connection, session: &SessionId, from: Cursor, limit: 
         .optional()?;
     let Some((key, erased_through, last_sequence)) = bounds else { return Ok(Page::default()) };
     let (range, sequence) = match from {
-        Cursor::After(sequence) => ("> ? ORDER BY sequence", sequence),
-        Cursor::Before(sequence) => ("< ? ORDER BY sequence DESC", sequence),
+        Seek::After(sequence) => ("> ? ORDER BY sequence", sequence),
+        Seek::Before(sequence) => ("< ? ORDER BY sequence DESC", sequence),
     };
-    let mut statement = db.prepare_cached(&format!(
-        "SELECT id, sequence, occurred_at, turn_id, turn_generation, kind, unmasked FROM events
-         WHERE session = ? AND sequence {range}"
-    ))?;
-    let mut rows = statement.query(params![key, i64::try_from(sequence).unwrap_or(i64::MAX)])?;
+    let mut statement =
+        db.prepare_cached(&format!("SELECT {EVENT} FROM events WHERE session = ? AND sequence {range}"))?;
+    let mut rows = statement.query(params![key, clamped(sequence)])?;
     let (mut page, mut bytes) = (Vec::new(), 0);
     while page.len() < limit
         && bytes < MAX_PAGE_BYTES
         && let Some(row) = rows.next()?
     {
-        let mut event = Event {
-            id: Some(uuid::Uuid::from_bytes(row.get(0)?)),
-            session_id: session.clone(),
-            sequence: Some(row.get(1)?),
-            occurred_at: Timestamp::from_unix_millis(row.get(2)?),
-            turn_id: optional_word(row, 3)?,
-            turn_generation: row.get(4)?,
-            kind: row.get::<_, Json<_>>(5)?.0,
-        };
-        if let EventKind::MessageAccepted { content, .. } = &mut event.kind {
-            content.unmasked = row.get::<_, Option<_>>(6)?.map(Unmasked);
-        }
+        let event = rows::event(row, session.clone())?;
         bytes += event.kind.weight();
         page.push(event);
     }
@@ -95,8 +79,7 @@ pub(super) fn info(db: &Connection, session: &SessionId) -> Result<Option<Sessio
 
 pub(super) fn message(db: &Connection, session: &SessionId, id: &MessageId) -> Result<Option<MessageRecord>> {
     db.prepare_cached(
-        "SELECT id, accepted, state, rank, turn_id, settled FROM messages
-         WHERE session = (SELECT key FROM sessions WHERE sessions.id = ?) AND id = ?",
+        &format!("SELECT {MESSAGE} FROM messages WHERE session = (SELECT key FROM sessions WHERE sessions.id = ?) AND id = ?")
     )?
     .query_row([session.as_str(), id.as_str()], message_record)
     .optional()
@@ -110,17 +93,21 @@ pub(super) fn request(db: &Connection, id: &RequestId) -> Result<Option<RequestR
         .optional()
 }
 
-pub(super) fn pending_requests(db: &Connection) -> Result<Vec<Approval>> {
-    // One that is damaged must not hide those of other sessions. Answering it gives the error.
-    let readable = |row: &Row<'_>| {
-        let request =
-            row.get::<_, Json<_>>(0).inspect_err(|error| tracing::error!("a request is damaged: {error}"));
-        Ok(request.ok().map(|request| request.0))
-    };
-    db.prepare_cached("SELECT request FROM requests WHERE outcome IS NULL ORDER BY rowid")?
-        .query_map([], readable)?
-        .filter_map(Result::transpose)
-        .collect()
+pub(super) fn callers(db: &Connection, call: &CallId) -> Result<Vec<(SessionId, Status)>> {
+    db.prepare_cached(
+        "SELECT sessions.id, status FROM calls JOIN sessions ON key = session WHERE calls.id = ?",
+    )?
+    .query_map([call.as_str()], |row| Ok((word(row, 0)?, word(row, 1)?)))?
+    .collect()
+}
+
+pub(super) fn faults(db: &Connection) -> Result<Vec<String>> {
+    let mut lines = db
+        .prepare("PRAGMA integrity_check(20)")?
+        .query_map([], |row| row.get(0))?
+        .collect::<Result<Vec<String>>>()?;
+    lines.retain(|line| line != "ok");
+    Ok(lines)
 }
 
 pub(super) fn due(db: &Connection, now: Timestamp, at_start: bool) -> Result<Due> {
@@ -152,55 +139,4 @@ pub(super) fn idle_since(
     )?
     .query_map(params![after.map_or("", SessionId::as_str), time.unix_millis(), limit], |row| word(row, 0))?
     .collect()
-}
-
-fn session_info(row: &Row<'_>) -> Result<SessionInfo> {
-    Ok(SessionInfo {
-        id: word(row, 0)?,
-        agent: row.get(1)?,
-        status: word(row, 2)?,
-        last_sequence: row.get(3)?,
-        updated_at: Timestamp::from_unix_millis(row.get(4)?),
-        cost_usd: row.get(5)?,
-        budget_usd: row.get(6)?,
-        labels: row.get::<_, Json<_>>(7)?.0,
-        pause_reason: row.get(8)?,
-    })
-}
-
-fn message_record(row: &Row<'_>) -> Result<MessageRecord> {
-    Ok(MessageRecord {
-        id: word(row, 0)?,
-        accepted: row.get(1)?,
-        state: word(row, 2)?,
-        rank: row.get(3)?,
-        turn_id: optional_word(row, 4)?,
-        settled: row.get(5)?,
-    })
-}
-
-fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<T> {
-    Ok(row.get::<_, Word<T>>(column)?.0)
-}
-
-fn optional_word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<Option<T>> {
-    Ok(row.get::<_, Option<Word<T>>>(column)?.map(|word| word.0))
-}
-
-/// A column of plain text, such as an id or the name of a state.
-struct Word<T>(T);
-
-impl<T: DeserializeOwned> FromSql for Word<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let text = StrDeserializer::<serde::de::value::Error>::new(value.as_str()?);
-        T::deserialize(text).map(Self).map_err(FromSqlError::other)
-    }
-}
-
-struct Json<T>(T);
-
-impl<T: DeserializeOwned> FromSql for Json<T> {
-    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
-    }
 }

@@ -5,7 +5,8 @@ CREATE TABLE sessions (
     revision       INTEGER NOT NULL,
     agent          TEXT NOT NULL,
     status         TEXT NOT NULL,
-    pause_reason   TEXT,
+    status_reason  TEXT,
+    queued         INTEGER NOT NULL,
     last_sequence  INTEGER NOT NULL,
     erased_through INTEGER NOT NULL,
     updated_at     INTEGER NOT NULL,
@@ -17,6 +18,15 @@ CREATE TABLE sessions (
     state          TEXT NOT NULL
 ) STRICT;
 CREATE INDEX sessions_due ON sessions (wake_at) WHERE wake_at IS NOT NULL;
+CREATE INDEX sessions_listed ON sessions (status, id) WHERE agent != '';
+
+-- The sessions' `labels` again, to find them by.
+CREATE TABLE labels (
+    name    TEXT NOT NULL,
+    value   TEXT NOT NULL,
+    session TEXT NOT NULL,
+    PRIMARY KEY (name, value, session)
+) STRICT, WITHOUT ROWID;
 
 -- Apart from the session's row, which every commit writes.
 CREATE TABLE overrides (
@@ -24,8 +34,10 @@ CREATE TABLE overrides (
     overrides TEXT NOT NULL
 ) STRICT;
 
--- The rowid follows commit order, so a commit only appends to this table.
+-- `position` follows commit order, so a commit only appends to this table. A row of session 0 is no event: an
+-- erasure leaves it at the end, so that no position is used twice.
 CREATE TABLE events (
+    position        INTEGER PRIMARY KEY,
     session         INTEGER NOT NULL,
     sequence        INTEGER NOT NULL,
     id              BLOB NOT NULL,
@@ -40,21 +52,44 @@ CREATE TABLE events (
 
 CREATE TABLE messages (
     session  INTEGER NOT NULL,
-    id       TEXT NOT NULL,
     accepted INTEGER NOT NULL,
+    id       TEXT NOT NULL,
     state    TEXT NOT NULL,
     rank     INTEGER,
     turn_id  TEXT,
     settled  INTEGER,
-    PRIMARY KEY (session, id)
+    PRIMARY KEY (session, accepted),
+    UNIQUE (session, id)
 ) STRICT, WITHOUT ROWID;
-CREATE INDEX messages_queued ON messages (session, rank) WHERE rank IS NOT NULL;
+CREATE INDEX messages_queued ON messages (session, accepted) WHERE state = 'queued';
 
 CREATE TABLE requests (
-    id      TEXT NOT NULL UNIQUE,
-    session INTEGER NOT NULL,
-    outcome TEXT,
-    request TEXT NOT NULL
+    position    INTEGER PRIMARY KEY,
+    id          TEXT NOT NULL UNIQUE,
+    session     INTEGER NOT NULL,
+    is_question INTEGER NOT NULL,
+    outcome     TEXT,
+    request     TEXT NOT NULL
 ) STRICT;
-CREATE INDEX requests_pending ON requests (outcome) WHERE outcome IS NULL;
+CREATE INDEX requests_pending ON requests (is_question) WHERE outcome IS NULL;
 CREATE INDEX requests_of_session ON requests (session);
+
+-- Leads a result to the session of its call.
+CREATE TABLE calls (
+    session INTEGER NOT NULL,
+    id      TEXT NOT NULL,
+    PRIMARY KEY (session, id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX calls_by_id ON calls (id);
+
+-- The ledger, by days since the epoch. It outlives an erasure. Tokens are REAL so that no sum can overflow.
+CREATE TABLE spend (
+    day                 INTEGER NOT NULL,
+    session             INTEGER NOT NULL,
+    agent               TEXT NOT NULL,
+    input_tokens        REAL NOT NULL,
+    cached_input_tokens REAL NOT NULL,
+    output_tokens       REAL NOT NULL,
+    cost_usd            REAL,
+    PRIMARY KEY (day, session, agent)
+) STRICT, WITHOUT ROWID;

@@ -6,7 +6,7 @@ use rusqlite::{Connection, OptionalExtension, Result, ToSql, TransactionBehavior
 use serde::Serialize;
 
 use crate::protocol::{
-    StoreError, Timestamp, TurnId,
+    Day, Labels, Question, SessionInfo, Spend, StoreError, Timestamp, TurnId,
     record::{Commit, Facts, SessionRecord},
 };
 
@@ -22,32 +22,70 @@ pub(super) fn commit(db: &mut Connection, commits: &[Arc<Commit>]) -> Result<Vec
 }
 
 fn apply(db: &Connection, Commit { session, facts }: &Commit) -> Result<Result<(), StoreError>> {
-    let stored: Option<(i64, u64)> = db
-        .prepare_cached("SELECT key, revision FROM sessions WHERE id = ?")?
-        .query_row([session.info.id.as_str()], |row| row.try_into())
+    let (info, labels) = (&session.info, json(&session.info.labels)?);
+    let stored: Option<(i64, u64, String)> = db
+        .prepare_cached("SELECT key, revision, labels FROM sessions WHERE id = ?")?
+        .query_row([info.id.as_str()], |row| row.try_into())
         .optional()?;
-    match stored {
-        Some((_, revision)) if revision == session.revision => return Ok(Ok(())),
-        _ if stored.map_or(0, |(_, revision)| revision) + 1 == session.revision => {}
-        _ => return Ok(Err(StoreError::Conflict(session.info.id.clone()))),
+    let (key, revision, old_labels) = stored.map_or((None, 0, "{}".into()), |it| (Some(it.0), it.1, it.2));
+    if revision == session.revision {
+        return Ok(Ok(()));
+    } else if revision + 1 != session.revision {
+        return Ok(Err(StoreError::Conflict(info.id.clone())));
     }
-    let key = put_session(db, stored.map(|(key, _)| key), session)?;
+    let key = put_session(db, key, session, &labels)?;
+    if labels != old_labels {
+        index_labels(db, info, &serde_json::from_str(&old_labels).unwrap_or_default())?;
+    }
     if facts.erases {
-        for table in ["events", "messages", "requests", "overrides"] {
+        db.execute("INSERT OR REPLACE INTO events VALUES (NULL, 0, 0, x'', 0, NULL, NULL, '', NULL)", [])?;
+        for table in ["events", "messages", "requests", "calls", "overrides"] {
             db.prepare_cached(&format!("DELETE FROM {table} WHERE session = ?"))?.execute([key])?;
         }
     }
+    facts.spend.iter().try_for_each(|spend| add_spend(db, key, info, spend))?;
     insert_facts(db, key, facts).map(Ok)
 }
 
-fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord) -> Result<i64> {
-    const COLUMNS: &str = "revision, agent, status, pause_reason, last_sequence, erased_through, updated_at, \
+fn index_labels(db: &Connection, info: &SessionInfo, old: &Labels) -> Result<()> {
+    let changes = [
+        ("DELETE FROM labels WHERE (name, value, session) = (?, ?, ?)", old),
+        ("INSERT OR IGNORE INTO labels VALUES (?, ?, ?)", &info.labels),
+    ];
+    for (sql, labels) in changes {
+        for (name, value) in labels {
+            db.prepare_cached(sql)?.execute([name, value, info.id.as_str()])?;
+        }
+    }
+    Ok(())
+}
+
+fn add_spend(db: &Connection, key: i64, info: &SessionInfo, Spend { usage, cost_usd }: &Spend) -> Result<()> {
+    db.prepare_cached(
+        "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET
+         input_tokens = input_tokens + ?4, cached_input_tokens = cached_input_tokens + ?5,
+         output_tokens = output_tokens + ?6, cost_usd = coalesce(cost_usd + ?7, cost_usd, ?7)",
+    )?
+    .execute(params![
+        Day::from(info.updated_at).0,
+        key,
+        info.agent,
+        usage.input_tokens as f64,
+        usage.cached_input_tokens as f64,
+        usage.output_tokens as f64,
+        cost_usd,
+    ])
+    .map(drop)
+}
+
+fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, labels: &str) -> Result<i64> {
+    const COLUMNS: &str = "revision, agent, status, status_reason, queued, last_sequence, erased_through, updated_at, \
                            wake_at, cost_usd, budget_usd, place, labels, state";
     static INSERT: LazyLock<String> = LazyLock::new(|| {
-        format!("INSERT INTO sessions ({COLUMNS}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
+        format!("INSERT INTO sessions ({COLUMNS}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
     });
     static UPDATE: LazyLock<String> = LazyLock::new(|| {
-        format!("UPDATE sessions SET ({COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?")
+        format!("UPDATE sessions SET ({COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?")
     });
     let (info, id) = (&session.info, session.info.id.as_str());
     let (sql, which): (&str, &dyn ToSql) = key.as_ref().map_or((&INSERT, &id), |key| (&UPDATE, key));
@@ -55,7 +93,8 @@ fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord) -> Re
         session.revision,
         info.agent,
         info.status.to_string(),
-        info.pause_reason,
+        info.status_reason,
+        info.queued,
         info.last_sequence,
         session.erased_through,
         info.updated_at.unix_millis(),
@@ -63,7 +102,7 @@ fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord) -> Re
         info.cost_usd,
         info.budget_usd,
         session.place,
-        json(&info.labels)?,
+        labels,
         session.state,
         which,
     ])?;
@@ -76,7 +115,7 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
             .execute(params![key, json(overrides)?])?;
     }
     for event in &facts.events {
-        db.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
+        db.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
             key,
             event.sequence,
             event.id.map(uuid::Uuid::into_bytes),
@@ -88,11 +127,12 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
         ])?;
     }
     for message in &facts.messages {
-        db.prepare_cached("INSERT OR REPLACE INTO messages VALUES (?, ?, ?, ?, ?, ?, ?)")?.execute(
+        db.prepare_cached("INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+             ON CONFLICT (session, accepted) DO UPDATE SET (state, rank, turn_id, settled) = (?4, ?5, ?6, ?7)")?.execute(
             params![
                 key,
-                message.id.as_str(),
                 message.accepted,
+message.id.as_str(),
                 message.state.to_string(),
                 message.rank,
                 message.turn_id.as_ref().map(TurnId::as_str),
@@ -101,11 +141,16 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
         )?;
     }
     for approval in &facts.requests_opened {
-        db.prepare_cached("INSERT INTO requests VALUES (?, ?, NULL, ?)")?.execute(params![
+        db.prepare_cached("INSERT INTO requests VALUES (NULL, ?, ?, ?, NULL, ?)")?.execute(params![
             approval.id.as_str(),
             key,
+            Question::of(approval).is_some(),
             json(approval)?
         ])?;
+    }
+    for call in &facts.deferrable_calls {
+        db.prepare_cached("INSERT OR IGNORE INTO calls VALUES (?, ?)")?
+            .execute(params![key, call.as_str()])?;
     }
     for (id, outcome) in &facts.requests_settled {
         db.prepare_cached("UPDATE requests SET outcome = ? WHERE id = ?")?

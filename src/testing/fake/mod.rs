@@ -5,7 +5,13 @@
 mod link;
 mod player;
 
-use std::{ffi::OsString, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -14,7 +20,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use self::{link::Link, player::Player};
 use super::Script;
 use crate::{
-    harness::{Claude, Codec, Harness, McpDialect, Output},
+    harness::{Claude, Codec, Harness, McpDialect, Output, Probe},
     machine::{Process, Spawner, Workspace},
     protocol::{
         launch::{Launch, Opening},
@@ -120,6 +126,10 @@ impl Harness for WithoutLogin {
 
     fn check(&self, settings: &Settings) -> Checked {
         Claude.check(settings)
+    }
+
+    fn probes(&self, _: &Settings, _: &Path) -> Vec<Probe> {
+        Vec::new()
     }
 
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {

@@ -18,8 +18,8 @@ use crate::{
 pub(super) enum Move {
     Answer,
     Speak,
-    /// With approval or without.
-    Call(bool),
+    /// With approval or without, of this tool.
+    Call(bool, &'static str),
     Absorb,
     Fail,
     RateLimit,
@@ -104,10 +104,13 @@ impl Agent {
             _ if self.run.is_none() => self.take(transcript),
             Move::Absorb => self.take(transcript),
             Move::Speak => self.say(Frame::Delta { voice: Voice::Message, id: unique, text: "hm".into() }),
-            Move::Call(needs_approval) => {
+            Move::Call(needs_approval, tool) => {
                 // Few inputs, so that some calls repeat others.
-                let call =
-                    Call { input: serde_json::json!([needs_approval, unique.len() % 2]), ..call(&unique) };
+                let call = Call {
+                    name: tool.into(),
+                    input: serde_json::json!([needs_approval, unique.len() % 2]),
+                    ..call(&unique)
+                };
                 self.say(Frame::CallStarted(call.clone()));
                 if let Some(turn_id) = armed.cloned() {
                     self.stdout.push_back(Input::CallBegun { turn_id, call: call.clone(), needs_approval });

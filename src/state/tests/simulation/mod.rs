@@ -36,6 +36,9 @@ enum Action {
     SessionReads,
     Agent(Move),
     ToolEnds,
+    ToolDefers,
+    /// For one of the calls that have run, which may or may not want it.
+    ResultComes(usize),
     /// To the next deadline or wake-up.
     JumpInTime,
     PassSeconds(u8),
@@ -49,30 +52,32 @@ fn action() -> impl Strategy<Value = Action> {
     let moves = prop_oneof![
         4 => Just(Move::Answer),
         2 => Just(Move::Speak),
-        5 => any::<bool>().prop_map(Move::Call),
+        6 => (any::<bool>(), prop::sample::select(vec!["tool", "tool", "again"])).prop_map(|(asks, tool)| Move::Call(asks, tool)),
         2 => Just(Move::Absorb),
         1 => prop::sample::select(vec![
             Move::Fail, Move::RateLimit, Move::Unprompted, Move::DropPrompt, Move::Freeze, Move::Die, Move::ForgetTranscript,
         ]),
     ];
     prop_oneof![
-        8 => prop::sample::select(vec![Mode::Queue, Mode::Queue, Mode::Steer, Mode::Steer, Mode::Interrupt]).prop_map(Action::Send),
-        2 => Just(Action::StrictSteer),
-        1 => any::<usize>().prop_map(Action::SendAgain),
-        1 => any::<usize>().prop_map(Action::Withdraw),
-        4 => (any::<usize>(), prop::bool::weighted(0.8)).prop_map(|(nth, allow)| Action::Decide(nth, allow)),
-        2 => prop::sample::select(vec![Action::Interrupt, Action::Interrupt, Action::Cancel, Action::Reseed]),
-        2 => prop::bool::weighted(0.3).prop_map(Action::SetPaused),
-        1 => prop::option::weighted(0.3, 0.0..8.0).prop_map(Action::SetBudget),
-        1 => any::<bool>().prop_map(Action::SlotWanted),
-        30 => (1..8_u8).prop_map(Action::Flow),
-        9 => prop::sample::select(vec![Action::Store, Action::AgentReads, Action::SessionReads]),
-        24 => moves.prop_map(Action::Agent),
-        5 => Just(Action::ToolEnds),
-        3 => Just(Action::JumpInTime),
-        2 => any::<u8>().prop_map(Action::PassSeconds),
-        3 => prop::sample::select(vec![Action::LoseMachine, Action::Crash(false), Action::Crash(true), Action::Shutdown]),
-    ]
+            8 => prop::sample::select(vec![Mode::Queue, Mode::Queue, Mode::Steer, Mode::Steer, Mode::Interrupt]).prop_map(Action::Send),
+            2 => Just(Action::StrictSteer),
+            1 => any::<usize>().prop_map(Action::SendAgain),
+            1 => any::<usize>().prop_map(Action::Withdraw),
+            4 => (any::<usize>(), prop::bool::weighted(0.8)).prop_map(|(nth, allow)| Action::Decide(nth, allow)),
+            2 => prop::sample::select(vec![Action::Interrupt, Action::Interrupt, Action::Cancel, Action::Reseed]),
+            2 => prop::bool::weighted(0.3).prop_map(Action::SetPaused),
+            1 => prop::option::weighted(0.3, 0.0..8.0).prop_map(Action::SetBudget),
+            1 => any::<bool>().prop_map(Action::SlotWanted),
+            30 => (1..8_u8).prop_map(Action::Flow),
+            9 => prop::sample::select(vec![Action::Store, Action::AgentReads, Action::SessionReads]),
+            24 => moves.prop_map(Action::Agent),
+            4 => Just(Action::ToolEnds),
+    3 => Just(Action::ToolDefers),
+    3 => any::<usize>().prop_map(Action::ResultComes),
+            3 => Just(Action::JumpInTime),
+            2 => any::<u8>().prop_map(Action::PassSeconds),
+            3 => prop::sample::select(vec![Action::LoseMachine, Action::Crash(false), Action::Crash(true), Action::Shutdown]),
+        ]
 }
 
 fn config() -> Config {

@@ -3,10 +3,13 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{super::Disk, agent::Transcript};
-use crate::protocol::{CallId, EventKind, Mode, TurnId};
+use crate::protocol::{EventKind, Mode, TurnId, frame::Call};
 
-pub(super) fn check(disk: &Disk, tool_runs: &[CallId]) {
-    assert_eq!(HashSet::<_>::from_iter(tool_runs).len(), tool_runs.len(), "a call ran twice");
+pub(super) fn check(disk: &Disk, runs: &[Call]) {
+    let mut tool_runs = HashSet::new();
+    for call in runs {
+        assert!(tool_runs.insert(&call.id) || call.name == "again", "{call:?} ran twice");
+    }
     let (mut messages, mut calls, mut requests) = (HashMap::new(), HashSet::new(), HashSet::new());
     let (mut accepted, mut in_line, mut ended_turns) = (HashSet::new(), Vec::new(), HashSet::new());
     for (event, sequence) in disk.log.iter().zip(1..) {
@@ -40,6 +43,9 @@ pub(super) fn check(disk: &Disk, tool_runs: &[CallId]) {
                     !(is_said_not_to_have_run && tool_runs.contains(call_id)),
                     "{call_id} ran, but: {content}"
                 );
+            }
+            EventKind::ToolCallDeferred { call_id, .. } => {
+                assert!(calls.contains(call_id), "{call_id} is not open")
             }
             EventKind::ApprovalRequested { approvals } => requests.extend(approvals.iter().map(|it| &it.id)),
             EventKind::RequestSettled { request_id, .. } => {

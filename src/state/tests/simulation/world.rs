@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     protocol::{
-        CallId, Decision, EventKind, MessageId, Mode, RequestId, RequestOutcome, Status, Timestamp, TurnId,
-        frame::{Call, CallResult},
+        Amendment, Decision, EventKind, MessageId, Mode, RequestOutcome, Status, Timestamp, TurnId,
+        frame::{Call, CallResult, Grant},
     },
     state::{AgentOp, Command, Conversation, Demand, Effect, Input, Recovery, Step},
 };
@@ -20,8 +20,8 @@ const MAX_FINISHING_STEPS: usize = 20_000;
 
 pub(super) struct World {
     pub disk: Disk,
-    /// The id of each call whose tool has begun to run.
-    pub tool_runs: Vec<CallId>,
+    /// Each call whose tool has begun to run.
+    pub tool_runs: Vec<Call>,
     /// `None` while it sleeps.
     session: Option<Conversation>,
     committing: Option<Step>,
@@ -29,7 +29,7 @@ pub(super) struct World {
     /// `None` if it has been lost.
     transcript: Option<Transcript>,
     armed: Option<TurnId>,
-    running_tools: Vec<CallId>,
+    running_tools: Vec<Call>,
     now: Timestamp,
     counter: u64,
 }
@@ -68,7 +68,7 @@ impl World {
                 message(&self.disk, nth).into_iter().for_each(|id| self.command(Command::Withdraw(id)))
             }
             Action::Decide(nth, allow) => {
-                let pending = self.pending_requests();
+                let pending = self.disk.pending_requests();
                 if let Some(id) = pending.get(nth % pending.len().max(1)) {
                     self.command(Command::Decide(
                         id.clone(),
@@ -79,7 +79,9 @@ impl World {
             Action::Interrupt => self.command(Command::Interrupt { only: None }),
             Action::Cancel => self.command(Command::Cancel),
             Action::SetPaused(is_paused) => self.command(Command::SetPaused(is_paused)),
-            Action::SetBudget(dollars) => self.command(Command::SetBudget(dollars)),
+            Action::SetBudget(dollars) => {
+                self.command(Command::Amend(Amendment::default().budget_usd(dollars)))
+            }
             Action::Reseed => self.command(Command::Reseed),
             Action::SlotWanted(is_wanted) => self.input(Input::SlotWanted(is_wanted)),
             Action::Flow(times) => (0..times).for_each(|_| self.flow()),
@@ -95,6 +97,16 @@ impl World {
                 }
             }
             Action::ToolEnds => self.end_tool(),
+            Action::ToolDefers => {
+                if let Some(call) = self.running_tools.pop() {
+                    self.input(Input::CallDeferred(call));
+                }
+            }
+            Action::ResultComes(nth) => {
+                if let Some(call) = self.tool_runs.iter().rev().nth(nth % 2) {
+                    self.command(Command::Complete(call.id.clone(), CallResult::success("later".into())));
+                }
+            }
             Action::JumpInTime => self.pass_time(self.next_alarm().unwrap_or_default()),
             Action::PassSeconds(seconds) => self.pass_time(self.now + Duration::from_secs(seconds.into())),
             Action::LoseMachine => {
@@ -115,7 +127,7 @@ impl World {
         for _ in 0..MAX_FINISHING_STEPS {
             // Only if it must be, since a command would wake a session that had failed to arrange that itself.
             if self.disk.last.as_ref().is_some_and(|last| last.session.info.status == Status::Paused) {
-                [Command::SetPaused(false), Command::SetBudget(None)]
+                [Command::SetPaused(false), Command::Amend(Amendment::default().budget_usd(None))]
                     .into_iter()
                     .for_each(|it| self.command(it));
             }
@@ -238,8 +250,12 @@ impl World {
             Effect::Disarm => (self.armed, self.running_tools) = Default::default(),
             Effect::Run(call) => self.run_tool(call),
             Effect::Admit { call_id, verdict } => {
+                self.running_tools.retain(|call| call.id != call_id);
                 let Some((_, agent)) = &mut self.agent else { return };
                 match (agent.call.clone().filter(|call| call.id == call_id), verdict) {
+                    (Some(_), Ok(Grant { output: Some(output), .. })) => {
+                        agent.call_returns(CallResult::success(output))
+                    }
                     (Some(call), Ok(_)) => self.run_tool(call),
                     (Some(_), Err(refusal)) => agent.call_returns(CallResult::error(refusal)),
                     (None, _) => {}
@@ -290,38 +306,24 @@ impl World {
             stored(&|it| matches!(it, EventKind::ToolCallStarted { call_id, .. } if *call_id == call.id)),
             1
         );
-        if call.input[0] == true {
+        if call.input[0] == true && !self.tool_runs.contains(&call) {
             let allowed = stored(&|it| {
                 matches!(it, EventKind::RequestSettled { outcome: RequestOutcome::Allowed, .. })
             });
-            let is_guarded_run = |it: &EventKind| matches!(it, EventKind::ToolCallStarted { call_id, input, .. } if input[0] == true && self.tool_runs.contains(call_id));
+            let is_guarded_run = |it: &EventKind| matches!(it, EventKind::ToolCallStarted { call_id, input, .. } if input[0] == true && self.tool_runs.iter().any(|run| run.id == *call_id));
             assert!(stored(&is_guarded_run) < allowed, "a call runs with no approval of its own");
         }
-        self.tool_runs.push(call.id.clone());
-        self.running_tools.push(call.id);
+        self.tool_runs.push(call.clone());
+        self.running_tools.push(call);
     }
 
     fn end_tool(&mut self) {
-        let Some(call_id) = self.running_tools.pop() else { return };
+        let Some(Call { id: call_id, .. }) = self.running_tools.pop() else { return };
         self.input(Input::CallEnded { call_id: call_id.clone(), result: CallResult::success("done".into()) });
         if let Some((_, agent)) =
             self.agent.as_mut().filter(|(_, it)| it.call.as_ref().is_some_and(|it| it.id == call_id))
         {
             agent.call_returns(CallResult::success("done".into()));
         }
-    }
-
-    fn pending_requests(&self) -> Vec<RequestId> {
-        let mut pending = Vec::new();
-        for event in &self.disk.log {
-            match &event.kind {
-                EventKind::ApprovalRequested { approvals } => {
-                    pending.extend(approvals.iter().map(|it| it.id.clone()))
-                }
-                EventKind::RequestSettled { request_id, .. } => pending.retain(|id| id != request_id),
-                _ => {}
-            }
-        }
-        pending
     }
 }

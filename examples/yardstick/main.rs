@@ -2,17 +2,25 @@
 //! keeper, and changes no default but `max_active` and `max_tool_calls`.
 //!
 //! It takes a scenario's name, reads that scenario from the JSON file named by `SCENARIOS`, runs it against
-//! the stand-in CLI named by `STANDIN`, prints one line of JSON, and stays until its stdin closes.
+//! the stand-in CLI named by `STANDIN`, prints one line of JSON, and stays until its stdin closes. If
+//! `STEERAGE_BIN` names the binary, a load scenario goes through `steerage serve`, and measures that process.
+
+mod http;
 
 use std::{
     env, fs,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
-use rustix::time::{ClockId, clock_gettime};
+use nix::{
+    time::{ClockId, clock_getcpuclockid},
+    unistd::Pid,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use steerage::{Agent, EventKind, Events, Message, Runtime, Session, Tool, schemars::JsonSchema};
+use steerage::{
+    Agent, Event, EventKind, Events, Message, MessageId, Runtime, Session, Tool, schemars::JsonSchema,
+};
 use tokio::time::{sleep, timeout};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -41,6 +49,11 @@ async fn main() -> Result<()> {
     let scenarios: Value = serde_json::from_str(&fs::read_to_string(env::var("SCENARIOS")?)?)?;
     let scenario = Scenario::deserialize(&scenarios[name])?;
 
+    if let Ok(binary) = env::var("STEERAGE_BIN") {
+        let server = http::Server::start(&binary, &env::var("STANDIN")?).await?;
+        println!("{}", load(&server, &scenario).await?);
+        return linger().await;
+    }
     let echo = Tool::new("echo", "Echoes", async |input: Echo, _| Ok(input.text));
     let agent = Agent::claude().command([env::var("STANDIN")?]).tool(echo).max_tool_calls(u32::MAX);
     let runtime = Runtime::builder("state").max_active(1_000).agent("default", agent).start().await?;
@@ -48,25 +61,55 @@ async fn main() -> Result<()> {
         "load" => println!("{}", load(&runtime, &scenario).await?),
         "fault" => println!("{}", fault(&runtime, &scenario).await?),
         _ => {
-            let mut conversation = Conversation::open(&runtime, 0)?;
+            let mut conversation = runtime.open(0).await?;
             let mut report = Some(json!({"host_pid": std::process::id()}));
             let announce = |_| report.take().into_iter().for_each(|line| println!("{line}"));
             conversation.turn(&scenario.prompt, Duration::ZERO, announce).await?;
         }
     }
+    linger().await
+}
+
+async fn linger() -> Result<()> {
     tokio::task::spawn_blocking(|| std::io::read_to_string(std::io::stdin())).await??;
     Ok(())
 }
 
-struct Conversation {
-    session: Session,
-    events: Events,
+trait Host {
+    fn pid(&self) -> u32;
+
+    async fn open(&self, number: usize) -> Result<Conversation>;
+}
+
+impl Host for Runtime {
+    fn pid(&self) -> u32 {
+        std::process::id()
+    }
+
+    async fn open(&self, number: usize) -> Result<Conversation> {
+        let session = self.session(format!("conversation-{number}"))?;
+        Ok(Conversation::Library(session.events(0), session))
+    }
+}
+
+enum Conversation {
+    Library(Events, Session),
+    Http(Box<http::Conversation>),
 }
 
 impl Conversation {
-    fn open(runtime: &Runtime, number: usize) -> Result<Self> {
-        let session = runtime.session(format!("conversation-{number}"))?;
-        Ok(Self { events: session.events(0), session })
+    async fn send(&mut self, prompt: &str) -> Result<MessageId> {
+        match self {
+            Self::Library(_, session) => Ok(session.send(prompt).await?.id().clone()),
+            Self::Http(conversation) => conversation.send(prompt).await,
+        }
+    }
+
+    async fn next(&mut self) -> Result<Option<Event>> {
+        match self {
+            Self::Library(events, _) => Ok(events.next().await.transpose()?),
+            Self::Http(conversation) => conversation.next().await,
+        }
     }
 
     /// Sends a prompt, reads nothing for `stall`, then reads to its reply. `on_delta` gets each one's size.
@@ -76,19 +119,17 @@ impl Conversation {
         stall: Duration,
         mut on_delta: impl FnMut(usize),
     ) -> Result<String> {
-        let message = self.session.send(prompt).await?;
+        let message = self.send(prompt).await?;
         if !stall.is_zero() {
             sleep(stall).await;
         }
-        while let Some(event) = self.events.next().await {
-            match event?.kind {
+        while let Some(event) = self.next().await? {
+            match event.kind {
                 EventKind::AgentMessageDelta { delta, .. } => on_delta(delta.len()),
-                EventKind::TurnCompleted { output, message_ids, .. }
-                    if message_ids.contains(message.id()) =>
-                {
+                EventKind::TurnCompleted { output, message_ids, .. } if message_ids.contains(&message) => {
                     return Ok(output);
                 }
-                other if other.settles().contains(message.id()) => return Err(format!("{other:?}").into()),
+                other if other.settles().contains(&message) => return Err(format!("{other:?}").into()),
                 _ => {}
             }
         }
@@ -96,11 +137,12 @@ impl Conversation {
     }
 }
 
-async fn load(runtime: &Runtime, scenario: &Scenario) -> Result<Value> {
+async fn load(host: &impl Host, scenario: &Scenario) -> Result<Value> {
+    let (cpu_ms, memory_kb) = (|| cpu_ms(host.pid()), |key| memory_kb(host.pid(), key));
     let (base_rss, mark) = (memory_kb("VmRSS")?, cpu_ms());
     let (mut conversations, mut first_delta) = (Vec::new(), None);
     for number in 0..scenario.conversations {
-        let mut conversation = Conversation::open(runtime, number)?;
+        let mut conversation = host.open(number).await?;
         let note = |_| _ = first_delta.get_or_insert_with(|| (SystemTime::now(), cpu_ms()));
         conversation.turn("[[say hi]]", Duration::ZERO, note).await?;
         conversations.push(conversation);
@@ -167,7 +209,7 @@ async fn fault(runtime: &Runtime, scenario: &Scenario) -> Result<Value> {
     };
     let close = describe(15, async { runtime.shutdown().await.map(|()| String::new()) }).await;
     Ok(
-        json!({"first": first, "first_ms": first_ms, "second": second, "close": close, "peak_rss_kb": memory_kb("VmHWM")?}),
+        json!({"first": first, "first_ms": first_ms, "second": second, "close": close, "peak_rss_kb": memory_kb(runtime.pid(), "VmHWM")?}),
     )
 }
 
@@ -184,14 +226,14 @@ async fn describe(seconds: u64, text: impl Future<Output = steerage::Result<Stri
     }
 }
 
-/// Of all this process's threads, the store's included.
-fn cpu_ms() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 * 1e3 + time.tv_nsec as f64 / 1e6
+/// Of all the process's threads, the store's included, and those that have ended.
+fn cpu_ms(pid: u32) -> f64 {
+    let time = clock_getcpuclockid(Pid::from_raw(pid as i32)).and_then(ClockId::now);
+    time.map_or(f64::NAN, |time| Duration::from(time).as_secs_f64() * 1e3)
 }
 
-fn memory_kb(key: &str) -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/status")?;
+fn memory_kb(pid: u32, key: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     let value =
         status.lines().find(|line| line.starts_with(key)).and_then(|line| line.split_whitespace().nth(1));
     Ok(value.ok_or("no memory figure")?.parse()?)

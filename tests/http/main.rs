@@ -1,0 +1,11 @@
+//! The HTTP API and its clients, on the fake agent.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod access;
+mod bad_input;
+mod commands;
+mod conversation;
+mod streams;
+mod url_tools;
