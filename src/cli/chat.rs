@@ -57,7 +57,7 @@ pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
             },
             _ = signals.interrupt.recv() => {
                 if !is_typed {
-                    host.cancel().await?;
+                    host.cancel(&chat.open).await?;
                     (is_reading, chat.code) = (false, INTERRUPTED);
                 } else if !host.interrupt().await? && chat.open.is_empty() {
                     break;

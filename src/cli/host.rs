@@ -6,8 +6,8 @@ use futures::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use steerage::{
-    Approval, Decision, Error, Event, EventKind, MessageId, Mode, Question, RequestId, Runtime, Session,
-    SessionId, SessionInfo, Status,
+    Approval, Decision, Error, Event, EventKind, MessageId, MessageInfo, Mode, Question, RequestId, Runtime,
+    Session, SessionId, SessionInfo, Status,
 };
 use tempfile::TempDir;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
@@ -55,8 +55,7 @@ impl Host {
         let id = target.session.clone().unwrap_or_else(|| format!("{:012x}", rand::random::<u64>() >> 16));
         let (id, data_dir): (SessionId, _) = (id.parse()?, config.data_dir()?);
         if address::find(&data_dir).is_some() {
-            let (client, agent) = (Client::of_owner(data_dir)?, target.agent.clone());
-            return Ok(Self { id, owner: Owner::Server { client, agent, left: CancellationToken::new() } });
+            return Ok(Self::served(Client::of_owner(data_dir)?, id, target.agent.clone()));
         }
         let builder = config.builder(None)?.wake_all(false);
         let (started, temporary) = match builder.clone().start().await {
@@ -70,6 +69,10 @@ impl Host {
         let runtime = started.map_err(|error| config.explain(error))?;
         let session = target.agent.iter().fold(runtime.session(&id)?, Session::agent);
         Ok(Self { id, owner: Owner::This { runtime, session, temporary } })
+    }
+
+    pub(crate) fn served(client: Client, id: SessionId, agent: Option<String>) -> Self {
+        Self { id, owner: Owner::Server { client, agent, left: CancellationToken::new() } }
     }
 
     /// Whether others may be using the session too.
@@ -115,15 +118,33 @@ impl Host {
     pub(crate) async fn interrupt(&self) -> Result<bool> {
         match &self.owner {
             Owner::This { session, .. } => Ok(session.interrupt().await?),
-            Owner::Server { client, .. } => self.act(client, "interrupt").await,
+            Owner::Server { client, .. } => {
+                let effect = unless_unknown(client.post::<Value>(&self.path("interrupt"), &json!({})).await)?;
+                Ok(effect.is_some_and(|effect| effect["changed"] == true))
+            }
         }
     }
 
-    pub(crate) async fn cancel(&self) -> Result<bool> {
-        match &self.owner {
-            Owner::This { session, .. } => Ok(session.cancel().await?),
-            Owner::Server { client, .. } => self.act(client, "cancel").await,
+    /// Cancels the session's work; in a server, where the rest is others', only that on these messages.
+    pub(crate) async fn cancel(&self, own: impl IntoIterator<Item = &MessageId>) -> Result<()> {
+        let client = match &self.owner {
+            Owner::This { session, .. } => return Ok(session.cancel().await.map(drop)?),
+            Owner::Server { client, .. } => client,
+        };
+        let mut turns = Vec::new();
+        for id in own {
+            let path = ["sessions", self.id.as_str(), "messages", id.as_str()];
+            match client.delete(&path).await {
+                Err(error) if error.code() == Some("not_queued") => {
+                    turns.extend(client.get::<MessageInfo>(&path, &vec![]).await?.turn_id);
+                }
+                withdrawn => drop(withdrawn?),
+            }
         }
+        for turn in turns {
+            client.post::<Value>(&self.path("interrupt"), &json!({"turnId": turn})).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn pending(&self) -> Result<(Vec<Approval>, Vec<Question>)> {
@@ -200,11 +221,6 @@ impl Host {
 
     fn path<'a>(&'a self, last: &'a str) -> [&'a str; 3] {
         ["sessions", self.id.as_str(), last]
-    }
-
-    async fn act(&self, client: &Client, action: &str) -> Result<bool> {
-        let effect = unless_unknown(client.post::<Value>(&self.path(action), &json!({})).await)?;
-        Ok(effect.is_some_and(|effect| effect["changed"] == true))
     }
 }
 

@@ -94,7 +94,7 @@ async fn follow(host: &Host, message: &Receipt, args: &Args, view: &mut View, mu
                 if std::mem::replace(&mut unanswered, INTERRUPTED) == INTERRUPTED {
                     return Ok(INTERRUPTED);
                 }
-                host.cancel().await?;
+                host.cancel([&message.message_id]).await?;
             }
             _ = signals.terminate.recv(), if unanswered == UNANSWERED => {
                 (unanswered, _shutdown) = (TERMINATED, host.begin_shutdown());

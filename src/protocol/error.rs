@@ -74,13 +74,15 @@ pub enum Error {
     #[error("there is no call {0:?} of a tool that may defer; use the id that the tool was given")]
     UnknownCall(CallId),
     /// The call does not wait for a result. The first result wins.
-    #[error("call {0:?} waits for no result: it has one, has expired, or its turn has ended")]
+    #[error("call {0:?} waits for no result: it has ended, or has not run; its events say which")]
     CallSettled(CallId),
     /// Agents chose the same id for calls in several sessions.
     #[error("several sessions have a call {0:?}; complete it in its session, or with its result token")]
     AmbiguousCall(CallId),
     /// A cursor is malformed, or past the end of its log.
-    #[error("the cursor is malformed or past the end of the log; use one that this store gave out, or 0")]
+    #[error(
+        "the cursor is malformed, or names no place in this store; use one that it gave out, or begin again"
+    )]
     InvalidCursor,
     /// The message's session has been erased.
     #[error("the message has been erased along with its session")]

@@ -132,10 +132,12 @@ fn present<'de, D: Deserializer<'de>>(member: D) -> Result<Option<Option<f64>>, 
 }
 
 pub(crate) fn check_labels(labels: &Labels) -> Result<()> {
-    let fits =
-        |(key, value): (&String, &String)| !key.is_empty() && key.len().max(value.len()) <= MAX_LABEL_BYTES;
-    let rule =
-        format!("may be at most {MAX_LABELS}, each with a key, and no part over {MAX_LABEL_BYTES} bytes");
+    let fits = |(key, value): (&String, &String)| {
+        !key.is_empty() && !key.contains('=') && key.len().max(value.len()) <= MAX_LABEL_BYTES
+    };
+    let rule = format!(
+        "may be at most {MAX_LABELS}, each with a key that holds no `=`, and no part over {MAX_LABEL_BYTES} bytes"
+    );
     require(labels.len() <= MAX_LABELS && labels.iter().all(fits), "labels", rule)
 }
 

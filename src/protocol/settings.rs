@@ -10,6 +10,9 @@ use super::{launch::Variables, policy::Policy};
 /// The name under which agents know the host's own tool server.
 pub(crate) const HOST_SERVER: &str = "host";
 
+/// Linux refuses to start a program with a variable that is not much larger.
+const MAX_VARIABLE_BYTES: usize = 100 << 10;
+
 /// The error is a setting's key, and what is wrong with it.
 pub(crate) type Checked<T = ()> = Result<T, (&'static str, String)>;
 
@@ -59,12 +62,18 @@ impl Settings {
             return Err(("model", "is empty or holds a NUL; name a model or leave it out".into()));
         }
         let is_bad = |name: &str, value: &OsString| {
-            name.is_empty() || name.contains(['=', '\0']) || value.as_encoded_bytes().contains(&0)
+            name.is_empty()
+                || name.len() + value.len() > MAX_VARIABLE_BYTES
+                || name.contains(['=', '\0'])
+                || value.as_encoded_bytes().contains(&0)
         };
         match self.env.iter().find(|(name, value)| is_bad(name, value)) {
-            Some((name, _)) => {
-                Err(("env", format!("{name:?} cannot be set; a name holds no `=`, and no part a NUL")))
-            }
+            Some((name, _)) => Err((
+                "env",
+                format!(
+                    "{name:?} cannot be set; a name holds no `=`, no part a NUL, and both at most 100 KiB"
+                ),
+            )),
             None => Ok(()),
         }
     }

@@ -4,7 +4,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 use super::Runtime;
 use crate::{
-    protocol::{Approval, Result, SessionInfo, Status, check_labels},
+    protocol::{Approval, Error, Result, SessionInfo, Status, check_labels},
     store::{RequestQuery, SessionQuery},
 };
 
@@ -90,7 +90,7 @@ impl<T> Pending<T> {
         self
     }
 
-    /// Only those raised after the one with this id.
+    /// Only those raised after the one with this id. If that is unknown or erased, it is [`Error::InvalidCursor`].
     pub fn after(mut self, id: impl AsRef<str>) -> Self {
         self.query.after = Some(id.as_ref().into());
         self
@@ -110,6 +110,10 @@ impl<T: 'static> IntoFuture for Pending<T> {
     fn into_future(self) -> Self::IntoFuture {
         let Self { runtime, query, convert } = self;
         async move {
+            if let Some(after) = &query.after {
+                let known = runtime.hub.store.request(&after.parse().map_err(|_| Error::InvalidCursor)?);
+                runtime.read(known.await)?.ok_or(Error::InvalidCursor)?;
+            }
             let pending = runtime.read(runtime.hub.store.pending_requests(query).await)?;
             Ok(pending.into_iter().filter_map(convert).collect())
         }

@@ -1,6 +1,6 @@
 //! The handle of one conversation.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, ops::Range, sync::Arc};
 
 use futures::{Stream, TryStreamExt, stream};
 use tokio::sync::broadcast::error::RecvError;
@@ -171,9 +171,10 @@ impl Session {
         Box::pin(pages.try_flatten().and_then(move |record| session.clone().describe(record)))
     }
 
-    /// The sequence of the newest event, or 0. Unlike [`info`](Self::info), it outlives an erasure.
-    pub async fn last_sequence(&self) -> Result<u64> {
-        Ok(self.runtime.read(self.log().page(0, 0).await)?.last_sequence)
+    /// The sequences of the events that are stored. The start is 1, until an erasure moves it to the end.
+    pub async fn sequences(&self) -> Result<Range<u64>> {
+        let page = self.runtime.read(self.log().page(0, 0).await)?;
+        Ok(page.erased_through + 1..page.last_sequence + 1)
     }
 
     /// The events after this sequence, and then those to come, with live deltas. Pass 0 for all.

@@ -5,7 +5,11 @@ use axum::{
     http::{StatusCode, header::AUTHORIZATION, request::Parts},
 };
 
-use super::{Token, problem::Problem, token::Claim};
+use super::{
+    App, Token,
+    problem::Problem,
+    token::{Claim, Reading},
+};
 use crate::Timestamp;
 
 /// Where a session's token may stand, since a browser's `EventSource` cannot set a header.
@@ -24,21 +28,21 @@ pub(super) enum Access {
 
 impl Access {
     /// Refuses the request, or leaves its [`Claim`] among its extensions.
-    pub(super) async fn admit(self, request: &mut Parts, token: &Token) -> Result<(), Problem> {
+    pub(super) async fn admit(self, request: &mut Parts, app: &App) -> Result<(), Problem> {
         if self == Self::Anybody {
             return Ok(());
         }
-        let claim = claim_of(request, token)?;
+        let claim = claim_of(request, &app.token)?;
         let is_admitted = match (&claim, self) {
             (Claim::All, _) => true,
-            (Claim::Read(_, expiry), _) if *expiry <= Timestamp::now() => {
+            (Claim::Read(reading), _) if !reading.still_holds(app).await? => {
                 return Err(Problem::new(
                     StatusCode::UNAUTHORIZED,
                     "token_expired",
-                    "the token has expired; get another",
+                    "the token has expired, or its session was erased; get another",
                 ));
             }
-            (Claim::Read(session, _), Self::Reader) => names(request, "id", session.as_str()).await,
+            (Claim::Read(reading), Self::Reader) => names(request, "id", reading.session.as_str()).await,
             (Claim::Complete(_, call), Self::Caller) => names(request, "callId", call.as_str()).await,
             _ => false,
         };
@@ -48,6 +52,13 @@ impl Access {
         }
         request.extensions.insert(claim);
         Ok(())
+    }
+}
+
+impl Reading {
+    pub(super) async fn still_holds(&self, app: &App) -> crate::Result<bool> {
+        Ok(Timestamp::now() < self.expires_at
+            && app.runtime.session(&self.session)?.sequences().await?.start == self.first)
     }
 }
 

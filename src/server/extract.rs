@@ -9,7 +9,7 @@ use axum::{
 };
 use futures::StreamExt;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout_at};
 
 use super::{
@@ -131,10 +131,17 @@ impl<T: DeserializeOwned> FromRequestParts<App> for Query<T> {
 }
 
 impl<T: JsonSchema> Documented for Query<T> {
+    const READS_QUERY: bool = true;
+
     fn document(operation: &mut Operation<'_>) {
         operation.query::<T>();
     }
 }
+
+/// No members.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Empty {}
 
 /// A JSON object. No body is an empty one, and `Content-Type` is ignored, so that `curl -d` is enough.
 pub(super) struct Body<T>(pub T);

@@ -16,6 +16,8 @@ const SCHEMAS: &str = "#/components/schemas/";
 
 /// A part of a request or an answer.
 pub(super) trait Documented {
+    const READS_QUERY: bool = false;
+
     fn document(_: &mut Operation<'_>) {}
 }
 

@@ -2,7 +2,7 @@
 
 use axum::{
     Router,
-    extract::{Request, State},
+    extract::{FromRequestParts, Request, State},
     handler::Handler,
     http::{
         HeaderValue, Method, StatusCode,
@@ -18,6 +18,7 @@ use axum::{
 use super::{
     App,
     access::Access,
+    extract::{Empty, Query},
     openapi::{Documented, Operation},
     problem::Problem,
 };
@@ -49,7 +50,9 @@ impl Route {
     {
         let (method, path) = line.split_once(' ').expect("a method and a path");
         let guarded = move |filter, access| {
-            on(filter, move |State(app): State<App>, request: Request| guard(access, handler, app, request))
+            on(filter, move |State(app): State<App>, request: Request| {
+                guard(access, H::READS_QUERY, handler, app, request)
+            })
         };
         let (method, access) = (method.parse().expect("a method"), Access::Nobody);
         Self {
@@ -84,7 +87,13 @@ pub(super) fn router(routes: Vec<Route>) -> Router<App> {
     }
     let refuse = |status, code, detail: &'static str| {
         move |State(app): State<App>, request: Request| {
-            guard(Access::Nobody, move || async move { Problem::new(status, code, detail) }, app, request)
+            guard(
+                Access::Nobody,
+                true,
+                move || async move { Problem::new(status, code, detail) },
+                app,
+                request,
+            )
         }
     };
     let no_route = "there is no such route; see /openapi.json, and percent-encode a `/` in an id as %2F";
@@ -95,9 +104,19 @@ pub(super) fn router(routes: Vec<Route>) -> Router<App> {
     ))
 }
 
-async fn guard<T>(access: Access, handler: impl Handler<T, App>, app: App, request: Request) -> Response {
+async fn guard<T>(
+    access: Access,
+    reads_query: bool,
+    handler: impl Handler<T, App>,
+    app: App,
+    request: Request,
+) -> Response {
     let (mut head, body) = request.into_parts();
-    let mut response = match access.admit(&mut head, &app.token).await {
+    let mut admitted = access.admit(&mut head, &app).await;
+    if admitted.is_ok() && !reads_query && access != Access::Anybody {
+        admitted = Query::<Empty>::from_request_parts(&mut head, &app).await.map(drop);
+    }
+    let mut response = match admitted {
         Ok(()) => handler.call(Request::from_parts(head, body), app).await,
         Err(problem) => problem.into_response(),
     };
@@ -123,6 +142,8 @@ async fn preflight() -> impl IntoResponse {
 
 /// A handler whose arguments `A` and whose answer can each document themselves.
 pub(super) trait Signature<A> {
+    const READS_QUERY: bool;
+
     fn document(operation: &mut Operation<'_>);
 }
 
@@ -133,6 +154,8 @@ macro_rules! signature {
             F: FnOnce($($argument),*) -> R,
             R: Future<Output: Documented>,
         {
+            const READS_QUERY: bool = false $(|| $argument::READS_QUERY)*;
+
             fn document(operation: &mut Operation<'_>) {
                 $($argument::document(operation);)*
                 R::Output::document(operation);

@@ -55,8 +55,16 @@ pub enum TokenError {
 pub(super) enum Claim {
     #[serde(skip)]
     All,
-    Read(SessionId, Timestamp),
+    Read(Reading),
     Complete(SessionId, CallId),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Reading {
+    pub session: SessionId,
+    /// The session's first sequence, which tells it from a later one that is given its id.
+    pub first: u64,
+    pub expires_at: Timestamp,
 }
 
 impl Token {
@@ -137,7 +145,7 @@ mod tests {
     #[test]
     fn a_signed_token_holds_only_unchanged_and_under_its_own_api_token() {
         let [token, other] = ["one", "two"].map(|text| Token::new(text).unwrap());
-        let claim = Claim::Read("s".parse().unwrap(), Timestamp::now());
+        let claim = Claim::Complete("s".parse().unwrap(), "c".parse().unwrap());
         let signed = token.sign(&claim);
         assert_eq!([token.verify(&signed), token.verify("one")], [Some(claim), Some(Claim::All)]);
         assert_eq!([other.verify(&signed), token.verify(""), token.verify("one ")], [None, None, None]);

@@ -28,7 +28,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_FOR: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const MAX_RETRY: Duration = Duration::from_secs(2);
-/// How much of a refusal's body the model is shown.
+/// How much of a bad answer is logged. The model gets none, since it may repeat the call's metadata.
 const MAX_REFUSAL_BYTES: usize = 500;
 
 /// The settings of a [`Tool`] whose calls are posted to a URL.
@@ -130,7 +130,10 @@ fn present<'de, D: Deserializer<'de>>(member: D) -> Result<Option<Value>, D::Err
 
 impl CallAnswer {
     pub(super) fn into_result(self) -> Option<Result<Value, String>> {
+        // Some encoders write every member, with an empty value for the one that is not meant.
         match (self.output, self.error) {
+            (Some(output), Some(error)) if error.is_empty() => Some(Ok(output)),
+            (Some(output), Some(error)) if output == "" => Some(Err(error)),
             (Some(output), None) => Some(Ok(output)),
             (None | Some(Value::Null), Some(error)) => Some(Err(error)),
             _ => None,
@@ -222,7 +225,8 @@ async fn read(mut response: Response) -> Result<ToolOutput, ToolError> {
     }
     let said = || {
         let excerpt = String::from_utf8_lossy(&body[..body.len().min(MAX_REFUSAL_BYTES)]);
-        format!("The tool's service answered {status}, with {:?}.", excerpt.trim())
+        tracing::warn!(%status, body = ?excerpt.trim(), "a tool's service gave a bad answer");
+        format!("The tool's service answered {status}.")
     };
     Err(match status.as_u16() {
         200 if body.len() > limit => {

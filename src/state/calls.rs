@@ -123,7 +123,7 @@ impl Conversation {
         if let Some(turn) = owner {
             let ended = turn.calls.extract_if(.., |call| call.id == *call_id).next();
             if ended.is_some_and(|call| call.is_unattended) {
-                turn.news_at = self.sequence + 1;
+                turn.add_news(self.sequence + 1);
             }
             let stamp = turn.stamp();
             self.log_call_end(stamp, call_id.clone(), result);
@@ -141,7 +141,7 @@ impl Conversation {
     /// Logs the end of a call that no agent waits for. The turn in flight goes on to hear of it.
     pub(super) fn log_news(&mut self, call_id: CallId, result: CallResult) {
         let Some(turn) = &mut self.saved.turn else { return };
-        turn.news_at = self.sequence + 1;
+        turn.add_news(self.sequence + 1);
         let stamp = turn.stamp();
         self.log_call_end(stamp, call_id, result);
     }

@@ -32,6 +32,7 @@ impl Conversation {
             before: self.sequence + 1,
             turn_id: turn.id.clone(),
             heard_until: (!turn.was_lost && !needs_seed).then_some(turn.heard_until),
+            news: turn.news.clone(),
             is_continued: goes_on,
             whole_conversation: needs_seed,
         });

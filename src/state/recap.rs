@@ -11,8 +11,10 @@ use crate::protocol::{CallId, Event, EventKind, MessageId, TurnId, text::head};
 const MAX_RECAP_BYTES: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 20_000;
 const MAX_CALL_BYTES: usize = 500;
-/// The newest results of the turn that goes on may be news to the agent, and are not cut so short.
-const MAX_NEWS_BYTES: usize = 100_000;
+/// For the newest results of the turn that goes on, which a lost process may not have had.
+const MAX_RECENT_BYTES: usize = 100_000;
+/// For the results that the agent has waited for: about what it would have been given at the time.
+const MAX_NEWS_BYTES: usize = 500_000;
 /// Bounds the reading of a log whose events add nothing.
 const MAX_EVENTS: usize = 10_000;
 
@@ -24,6 +26,8 @@ pub(crate) struct Scope {
     pub turn_id: TurnId,
     /// The agent knows the turn up to this sequence. `None` if its transcript cannot be trusted.
     pub heard_until: Option<u64>,
+    /// The sequences of the results that no agent has been given.
+    pub news: Vec<u64>,
     /// An earlier generation has worked on the turn.
     pub is_continued: bool,
     /// The agent has no transcript, so it needs the earlier turns too.
@@ -38,6 +42,7 @@ pub(crate) struct Recap {
     in_turn: usize,
     results: HashMap<CallId, Value>,
     bytes: usize,
+    recent_bytes: usize,
     news_bytes: usize,
     events: usize,
     is_whole: bool,
@@ -51,6 +56,7 @@ impl Recap {
             in_turn: 0,
             results: HashMap::new(),
             bytes: 0,
+            recent_bytes: 0,
             news_bytes: 0,
             events: 0,
             is_whole: false,
@@ -58,7 +64,7 @@ impl Recap {
     }
 
     pub(crate) fn wants_more(&self) -> bool {
-        !self.is_whole && self.bytes < MAX_RECAP_BYTES && self.events < MAX_EVENTS
+        !self.is_whole && self.bytes < MAX_RECAP_BYTES + self.news_bytes && self.events < MAX_EVENTS
     }
 
     /// The message whose text [`Self::push`] needs along with this event.
@@ -114,9 +120,17 @@ impl Recap {
                 "outcome": self.results.remove(call_id).unwrap_or_else(|| "held for a person; not run".into()),
             }),
             (EventKind::ToolCallFinished { call_id, is_error, content, outcome_unknown }, _) => {
-                let room = if is_in_turn { MAX_NEWS_BYTES.saturating_sub(self.news_bytes) } else { 0 };
-                let content = head(content, room.max(MAX_CALL_BYTES));
-                self.news_bytes += content.len();
+                let is_news = event.sequence.is_some_and(|sequence| self.scope.news.contains(&sequence));
+                let (used, room, least) = match (is_news, is_in_turn) {
+                    (true, _) => (&mut self.news_bytes, MAX_NEWS_BYTES, MAX_TEXT_BYTES),
+                    (_, true) => (&mut self.recent_bytes, MAX_RECENT_BYTES, MAX_CALL_BYTES),
+                    _ => (&mut self.recent_bytes, 0, MAX_CALL_BYTES),
+                };
+                let content = match room.saturating_sub(*used).max(least) {
+                    room if content.len() <= room => content.clone(),
+                    room => format!("{} [cut short here, of {} bytes]", head(content, room), content.len()),
+                };
+                *used += content.len();
                 let outcome = match (outcome_unknown, is_error) {
                     (true, _) => "unknown".into(),
                     (_, true) => json!({"error": content}),

@@ -33,8 +33,8 @@ pub(super) struct Turn {
     pub grants: Vec<Call>,
     /// Calls of idempotent tools that were cut off, and run again.
     pub reruns: Vec<Call>,
-    /// The sequence at which a held call was last answered, and the one up to which the agent knows the log.
-    pub news_at: u64,
+    /// The sequences at which calls ended that no agent waited for, and the one up to which the agent knows the log.
+    pub news: Vec<u64>,
     pub heard_until: u64,
     /// A process was lost since the agent last heard from the host, so its transcript may lack anything.
     pub was_lost: bool,
@@ -113,7 +113,7 @@ impl Turn {
             requests: Vec::new(),
             grants: Vec::new(),
             reruns: Vec::new(),
-            news_at: 0,
+            news: Vec::new(),
             heard_until: 0,
             was_lost: false,
             limited_until: Timestamp::default(),
@@ -140,7 +140,12 @@ impl Turn {
     }
 
     pub(super) fn has_news(&self) -> bool {
-        self.news_at > self.heard_until || self.has_calls_to_run()
+        self.news.last() > Some(&self.heard_until) || self.has_calls_to_run()
+    }
+
+    pub(super) fn add_news(&mut self, sequence: u64) {
+        self.news.retain(|earlier| *earlier > self.heard_until);
+        self.news.push(sequence);
     }
 
     /// Whether there are calls that the host runs by itself before the agent hears more.

@@ -95,3 +95,20 @@ async fn a_browser_on_another_origin_can_stream_until_its_token_expires() {
     assert_eq!(late.headers()["access-control-allow-origin"], "*");
     assert_eq!(refusal((late.status().as_u16(), late.json().await.unwrap())), "401 token_expired");
 }
+
+#[tokio::test]
+async fn a_sessions_token_does_not_read_the_next_session_with_that_id() {
+    let place = Place::new();
+    let served = place.serve(fake()).await;
+    let api = &served.api;
+    api.ask("s", "first").await;
+    let reader = api.with_token(api.ok("POST /v1/sessions/s/tokens", Value::Null).await["token"].as_str());
+    let mut stream = reader.stream("/v1/sessions/s/events", None).await;
+    stream.next_of("turn.completed").await;
+    api.ok("DELETE /v1/sessions/s", Value::Null).await;
+    api.ask("s", "private").await;
+    while let Some(event) = stream.next().await {
+        assert!(!event.to_string().contains("private"));
+    }
+    assert_eq!(reader.refusal("GET /v1/sessions/s/events", Value::Null).await, "401 token_expired");
+}

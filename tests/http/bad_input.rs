@@ -58,6 +58,8 @@ async fn a_bad_request_gets_its_code_and_changes_nothing() {
         ("GET /v1/events?after=x", "400 invalid_cursor"),
         ("GET /v1/events?after=99", "400 invalid_cursor"),
         ("GET /v1/events?types=turn.complete", "400 invalid_query"),
+        ("GET /v1/approvals?after=nonsense", "400 invalid_cursor"),
+        ("DELETE /v1/sessions/known?dryRun=true", "400 invalid_query"),
         ("GET /v1/sessions?limit=0", "400 invalid_query"),
         ("GET /v1/sessions?stauts=idle", "400 invalid_query"),
         ("GET /v1/sessions?label=team", "400 invalid_query"),

@@ -239,3 +239,25 @@ async fn spans_go_to_an_otlp_collector_without_any_text() {
             && !spans.contains("private")
     );
 }
+
+#[tokio::test]
+async fn through_a_server_ctrl_c_cancels_only_its_own_message_and_no_wait_outlasts_a_pause() {
+    let place = project("");
+    let (_server, api) = serve(&place, &[]).await;
+    let theirs = [api.send("s", "[[hang]]").await, api.send("s", "queued").await];
+    api.first("s", "turn.started").await;
+    for session in ["s", "own"] {
+        let mut child = place.steerage(&["run", "--json", "--session", session, "[[hang]]"]).spawn().unwrap();
+        soon(BufReader::new(child.stdout.as_mut().unwrap()).lines().next_line()).await.unwrap();
+        api.first(session, "turn.started").await;
+        signal(&child, Signal::INT);
+        assert_eq!(finish(child).await.code, Some(130));
+    }
+    assert_eq!(api.first("own", "turn.cancelled").await["reason"], "interrupted");
+    assert_eq!(
+        [&api.get(&theirs[0]).await["state"], &api.get(&theirs[1]).await["state"]],
+        ["running", "queued"]
+    );
+    says(&place, &["pause", "own"]).await;
+    refuses(&place, &["send", "own", "hi", "--wait"], "is paused").await;
+}

@@ -92,7 +92,7 @@ async fn a_call_is_posted_with_who_made_it_and_its_output_reaches_the_agent() {
     });
     assert_eq!(body, expected);
     assert!(headers["webhook-signature"].to_str().unwrap().starts_with("v1,"));
-    reply.send((200, r#"{"output": {"pr": 5}, "more": 1}"#.into())).unwrap();
+    reply.send((200, r#"{"output": {"pr": 5}, "error": "", "more": 1}"#.into())).unwrap();
     assert!(
         api.outcome("/v1/sessions/s/messages/m").await["output"].as_str().unwrap().contains(r#"{"pr":5}"#)
     );
@@ -112,7 +112,7 @@ async fn a_bad_answer_becomes_an_error_result_and_is_never_repeated() {
         (200, &huge, "over the limit", true),
         (307, "", "redirects are not followed", false),
         (404, "gone", "404 Not Found", false),
-        (503, "busy", "busy", true),
+        (503, "private", "503 Service Unavailable.", true),
         (401, "who?", "401 Unauthorized", false),
     ] {
         let message = served.api.send("s", CALL).await;
@@ -123,6 +123,7 @@ async fn a_bad_answer_becomes_an_error_result_and_is_never_repeated() {
             result["isError"] == true && result["content"].as_str().unwrap().contains(expected),
             "{result}"
         );
+        assert!(!result.to_string().contains("private"));
         assert_eq!(result["outcomeUnknown"] == true, is_unknown, "{result}");
     }
     assert!(service.posts.is_empty());
@@ -200,7 +201,7 @@ async fn an_approved_call_that_defers_parks_and_takes_its_result_after_a_restart
     served
         .api
         .with_token(call["resultToken"].as_str())
-        .ok(&result_route(&call), json!({"output": "PR 5 is open"}))
+        .ok(&result_route(&call), json!({"output": "x".repeat(300_000) + "PR 5 is open"}))
         .await;
     assert!(served.api.outcome(&message).await["output"].as_str().unwrap().contains("PR 5 is open"));
     assert!(service.posts.is_empty());

@@ -2,12 +2,12 @@
 
 use futures::TryStreamExt;
 use serde_json::{Value, json};
-use steerage::{Event, MessageInfo, MessageState};
+use steerage::{MessageInfo, MessageState};
 
 use super::{Desk, typed};
 use crate::{
     error::{Exit, UNANSWERED},
-    host::Receipt,
+    host::{Host, Receipt},
     terminal::{self, BAD, note, print},
 };
 
@@ -39,17 +39,18 @@ pub(super) async fn send(desk: &Desk, args: Args) -> Exit {
     let text = terminal::text_or_stdin(&text)?;
     let body = json!({"text": text, "id": id, "mode": mode, "agent": agent, "metadata": metadata});
     let answer: Value = desk.client.post(&["sessions", &session, "messages"], &body).await?;
-    let Receipt { message_id, .. } = typed(answer.clone())?;
+    let Receipt { message_id, sequence } = typed(answer.clone())?;
     if !wait {
         return desk.confirm(&answer, message_id.as_str()).map(|()| 0);
     }
     // The stream, unlike a long poll, outlasts a restart of the server.
-    let after = vec![("after", answer["sequence"].to_string())];
-    let mut events = desk.client.events(&["sessions", &session, "events"], after);
-    while let Some(json) = events.try_next().await? {
-        if serde_json::from_str(&json).is_ok_and(|event: Event| event.kind.settles().contains(&message_id)) {
-            break;
-        }
+    let host = Host::served(desk.client.clone(), session.parse()?, None);
+    let mut events = host.events(sequence);
+    host.refuse_to_wait_if_paused().await?;
+    while let Some(event) =
+        events.try_next().await?.filter(|event| !event.kind.settles().contains(&message_id))
+    {
+        host.refuse_to_wait_after(&event).await?;
     }
     let answer: Value =
         desk.client.get(&["sessions", &session, "messages", message_id.as_str()], &vec![]).await?;

@@ -14,7 +14,7 @@ use axum::{
         sse::{self, KeepAlive, Sse},
     },
 };
-use futures::{Stream, StreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -27,7 +27,7 @@ use crate::{
         extract::{Existing, Named, Query},
         openapi::{Documented, Operation, is_event_type},
         problem::{Problem, Result},
-        token::Claim,
+        token::{Claim, Reading},
     },
 };
 
@@ -83,7 +83,7 @@ async fn of_session(
         .map_or(Ok(range.after), |id| id.parse().map_err(|_| Error::InvalidCursor))?;
     // A stream may be opened before the session's first message.
     let last = match wish.wants_stream {
-        true => session.last_sequence().await?,
+        true => session.sequences().await?.end - 1,
         false => Existing::find(session.clone()).await?.1.last_sequence,
     };
     if after > last {
@@ -91,11 +91,28 @@ async fn of_session(
     }
     if wish.wants_stream {
         let frame = |event: Event| frame(event.sequence, &event);
-        return Ok(wish.stream(&app, session.events(after).map(move |event| event.map(frame))));
+        let events = match wish.reading.clone() {
+            Some(reading) => while_allowed(session.events(after), reading, app.clone()).boxed().left_stream(),
+            None => session.events(after).right_stream(),
+        };
+        return Ok(Events::stream(&app, events.map_ok(frame)));
     }
     let events = session.history(after, range.limit.get()).await?;
     let has_more = events.last().and_then(|event| event.sequence).is_some_and(|sequence| sequence < last);
     Ok(Events::Page(EventPage { events, has_more }))
+}
+
+fn while_allowed(
+    events: crate::Events,
+    reading: Reading,
+    app: App,
+) -> impl Stream<Item = crate::Result<Event>> {
+    let expiry = tokio::time::sleep(reading.expires_at.since(Timestamp::now()));
+    events.take_until(expiry).try_take_while(move |event| {
+        // A session that is given the id after an erasure begins with an event of no turn.
+        let check = event.turn_id.is_none().then(|| (reading.clone(), app.clone()));
+        async { if let Some((reading, app)) = check { reading.still_holds(&app).await } else { Ok(true) } }
+    })
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -144,10 +161,10 @@ async fn of_all(
         app.runtime.history(after, &types, if wish.wants_stream { 0 } else { range.limit.get() }).await?;
     if wish.wants_stream {
         let frame = |entry: Entry| frame(Some(entry.cursor), &entry);
-        let entries = app.runtime.events(after, types).map(move |entry| entry.map(frame));
+        let entries = app.runtime.events(after, types).map_ok(frame);
         // An id with no event, so that a reader who began at `now` reconnects from there and misses nothing.
         let start = sse::Event::default().id(after.to_string());
-        return Ok(wish.stream(&app, stream::iter([Ok(start)]).chain(entries)));
+        return Ok(Events::stream(&app, stream::iter([Ok(start)]).chain(entries)));
     }
     Ok(Events::Page(AllEventsPage { events: page.entries, cursor: page.cursor, has_more: page.has_more }))
 }
@@ -162,15 +179,11 @@ fn frame(id: Option<impl ToString>, data: &impl Serialize) -> sse::Event {
 struct Wish {
     wants_stream: bool,
     last_event_id: Option<String>,
-    expiry: Option<Timestamp>,
+    reading: Option<Reading>,
 }
 
-impl Wish {
-    fn stream<T>(
-        self,
-        app: &App,
-        frames: impl Stream<Item = crate::Result<sse::Event>> + Send + 'static,
-    ) -> Events<T> {
+impl<T> Events<T> {
+    fn stream(app: &App, frames: impl Stream<Item = crate::Result<sse::Event>> + Send + 'static) -> Self {
         let frames = frames.map(|frame| match frame {
             Ok(frame) => frame,
             Err(Error::ShutDown) => sse::Event::default().comment("the server is shutting down"),
@@ -178,18 +191,12 @@ impl Wish {
                 sse::Event::default().event("problem").data(json!(Problem::from(error)).to_string())
             }
         });
-        let frames = match self.expiry {
-            Some(expiry) => {
-                frames.take_until(tokio::time::sleep(expiry.since(Timestamp::now()))).left_stream()
-            }
-            None => frames.right_stream(),
-        };
         let frames = stream::iter([sse::Event::default().retry(RECONNECT_AFTER)])
             .chain(frames)
             .map(Ok::<_, Infallible>);
         // The header stops nginx from holding events back.
         let headers = [(HeaderName::from_static("x-accel-buffering"), "no")];
-        Events::Stream(
+        Self::Stream(
             (headers, Sse::new(frames).keep_alive(KeepAlive::new().interval(app.client_timeout / 2)))
                 .into_response(),
         )
@@ -205,8 +212,8 @@ impl FromRequestParts<App> for Wish {
             wants_stream: header(ACCEPT.as_str())
                 .is_some_and(|accept| accept.to_lowercase().contains(EVENT_STREAM)),
             last_event_id: header("last-event-id").filter(|id| !id.is_empty()).map(Into::into),
-            expiry: if let Some(Claim::Read(_, expiry)) = request.extensions.get() {
-                Some(*expiry)
+            reading: if let Some(Claim::Read(reading)) = request.extensions.get() {
+                Some(reading.clone())
             } else {
                 None
             },

@@ -66,8 +66,3 @@ impl<const MIN: u64, const MAX: u64, const DEFAULT: u64> JsonSchema for Within<M
         schemars::json_schema!({"type": "integer", "minimum": MIN, "maximum": MAX, "default": DEFAULT})
     }
 }
-
-/// No members.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Empty {}

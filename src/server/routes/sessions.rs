@@ -6,15 +6,15 @@ use axum::{Json, extract::State};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Empty, Limit, Route, Within};
+use super::{Access, Limit, Route, Within};
 use crate::{
     Amendment, Overrides, Session, SessionId, SessionInfo, Status, Timestamp,
     server::{
         App,
-        extract::{Body, Existing, Named, Query},
+        extract::{Body, Empty, Existing, Named, Query},
         problem::{Problem, Result},
         reply::{Effect, effect},
-        token::Claim,
+        token::{Claim, Reading},
     },
 };
 
@@ -213,7 +213,12 @@ async fn token(
     State(app): State<App>,
     Named(session): Named,
     Body(new): Body<TokenRequest>,
-) -> Json<SessionToken> {
+) -> Result<Json<SessionToken>> {
     let expires_at = Timestamp::now() + Duration::from_secs(new.ttl_seconds.0);
-    Json(SessionToken { token: app.token.sign(&Claim::Read(session.id().clone(), expires_at)), expires_at })
+    let claim = Claim::Read(Reading {
+        first: session.sequences().await?.start,
+        session: session.id().clone(),
+        expires_at,
+    });
+    Ok(Json(SessionToken { token: app.token.sign(&claim), expires_at }))
 }
