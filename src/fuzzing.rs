@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Claude, Harness, Output},
+    harness::{Acp, Claude, Codex, Harness, Output},
     protocol::{
         frame::{Command, Frame, Grant, Request, WireId},
         launch::Opening,
@@ -35,18 +35,16 @@ pub fn framer(bytes: &[u8]) {
     }
 }
 
-/// Whatever Claude Code writes, a prompt is settled at most once, and it is sent only whole lines of JSON.
-pub fn claude(bytes: &[u8]) {
+/// Whatever an agent writes, a prompt is settled at most once, and it is sent only whole lines of JSON.
+pub fn harnesses(bytes: &[u8]) {
+    [&Claude as &dyn Harness, &Codex, &Acp].into_iter().for_each(|it| harness(it, bytes));
+}
+
+fn harness(harness: &dyn Harness, bytes: &[u8]) {
     let wire = WireId::from_u128(1);
-    let opening = Opening {
-        home: Path::new("/"),
-        is_managed: true,
-        resume: None,
-        budget_usd: None,
-        project_instructions: None,
-    };
+    let opening = Opening::bare(Path::new("/"));
     let mut out = Output::default();
-    let (_, mut codec) = Claude.open(&Settings::new("claude"), opening, &mut out);
+    let (_, mut codec) = harness.open(&Settings::new("agent"), opening, &mut out);
     codec.encode(Command::Prompt { wire, parts: Vec::new() }, &mut out);
     let mut settled = 0;
     for line in bytes.split(|byte| *byte == b'\n') {

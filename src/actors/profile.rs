@@ -43,7 +43,7 @@ impl Profile {
         settings.model = model.or(settings.model.take());
         settings.effort = effort.or(settings.effort.take());
         // Or the agent's credential could win over the session's.
-        let credentials = self.harness.credentials();
+        let credentials = self.harness.credentials(&self.settings);
         if credentials.iter().any(|name| env.contains_key(*name)) {
             settings.env.retain(|name, _| !credentials.contains(&name.as_str()));
         }
@@ -53,6 +53,13 @@ impl Profile {
             profile.toolbox = Arc::new(self.toolbox.only(&names));
         }
         Arc::new(profile)
+    }
+
+    /// Whether the harness could enforce this cap.
+    pub(super) fn check_budget(&self, dollars: f64) -> Checked {
+        let mut settings = self.settings.clone();
+        settings.limits.budget_usd = Some(dollars);
+        self.harness.check(&settings)
     }
 
     pub(super) fn check(self: &Arc<Self>, overrides: &Overrides) -> Checked {

@@ -15,6 +15,7 @@ use std::{
 
 use futures::{FutureExt, future::maybe_done};
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
     sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc},
@@ -25,14 +26,15 @@ use tokio_util::sync::CancellationToken;
 use super::{Profile, outlet::Outlet};
 use crate::{
     harness::{Codec, Output},
-    machine::{Process, Workspace},
+    machine::{Process, Workspace, shim},
     protocol::{
         Failure, FailureCode,
-        frame::{Command, Exit},
-        launch::{Launch, Opening},
+        frame::{Command, Exit, Frame, Request},
+        launch::{Doorway, Launch, Opening},
         ndjson::{Framer, Line, MAX_LINE_BYTES},
     },
     state::Start,
+    tools::Door,
 };
 
 /// What a pipe holds by default.
@@ -57,6 +59,9 @@ struct Wire {
     state: Mutex<(Box<dyn Codec>, Output)>,
     has_bytes: Notify,
     credit: Arc<Semaphore>,
+    door: Option<Door>,
+    /// What comes in at the door, until the task that reads it takes this.
+    knocks: Mutex<Option<mpsc::Receiver<Value>>>,
 }
 
 impl Pump {
@@ -88,7 +93,12 @@ impl Pump {
     }
 
     /// This blocks.
-    fn prepare(&self, start: &Start, is_spare: bool) -> io::Result<(Launch, Box<dyn Codec>, Output)> {
+    fn prepare(
+        &self,
+        start: &Start,
+        is_spare: bool,
+        door: Option<&Doorway>,
+    ) -> io::Result<(Launch, Box<dyn Codec>, Output)> {
         let Self { agent, workspace, .. } = self;
         if !is_spare {
             workspace.place.claim()?;
@@ -96,6 +106,8 @@ impl Pump {
         workspace.create()?;
         let instructions = self.project_instructions()?;
         let opening = Opening {
+            workspace: workspace.root(),
+            door,
             home: &workspace.place.home(),
             is_managed: workspace.ceiling().is_some(),
             resume: start.resume.as_deref(),
@@ -106,7 +118,7 @@ impl Pump {
         let (mut launch, codec) = agent.harness.open(&agent.settings, opening, &mut out);
         // Or git would take a managed workspace for part of a repository around `data_dir`.
         launch.env.extend(workspace.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into())));
-        launch.files.iter().try_for_each(|(path, text)| std::fs::write(path, text))?;
+        workspace.furnish(&launch)?;
         if is_spare {
             self.instructions.get_or_init(|| instructions);
         }
@@ -115,7 +127,21 @@ impl Pump {
 
     async fn start(self: &Arc<Self>, start: Start, is_spare: bool) -> Result<(Process, Wire), Failure> {
         let pump = self.clone();
-        let prepare = move || pump.prepare(&start, is_spare);
+        let needs_door = self.agent.harness.mcp_dialect().uses_door && self.agent.settings.has_host_tools();
+        let unopened = |error| {
+            Failure::transient(
+                FailureCode::StartFailed,
+                format!("cannot open the door to the host's tools: {error}"),
+            )
+        };
+        let (door, knocks) =
+            if needs_door { Some(Door::open().await.map_err(unopened)?) } else { None }.unzip();
+        let doorway = door
+            .as_ref()
+            .map(|door| shim::doorway(door.address(), door.token()))
+            .transpose()
+            .map_err(unopened)?;
+        let prepare = move || pump.prepare(&start, is_spare, doorway.as_ref());
         let (launch, codec, out) =
             spawn_blocking(prepare).await.map_err(io::Error::from).flatten().map_err(|error| {
                 let root = self.workspace.root().display();
@@ -130,7 +156,16 @@ impl Pump {
             Failure::transient(FailureCode::StartFailed, format!("cannot start the agent's keeper: {error}"))
         })?;
         let credit = Arc::new(Semaphore::new(CHUNKS_IN_FLIGHT));
-        Ok((process, Wire { state: Mutex::new((codec, out)), has_bytes: Notify::new(), credit }))
+        Ok((
+            process,
+            Wire {
+                state: Mutex::new((codec, out)),
+                has_bytes: Notify::new(),
+                credit,
+                door,
+                knocks: Mutex::new(knocks),
+            },
+        ))
     }
 
     async fn attend(&self, process: Process, wire: &Wire, commands: mpsc::Receiver<Box<Command>>) -> Exit {
@@ -145,7 +180,12 @@ impl Pump {
                 drop(lifeline);
             };
             let serve = async {
-                tokio::join!(&mut output, write_commands(stdin, wire, commands), hold_lifeline);
+                tokio::join!(
+                    &mut output,
+                    self.write_commands(stdin, wire, commands),
+                    self.read_door(wire),
+                    hold_lifeline
+                );
                 std::future::pending().await
             };
             let ended = tokio::select! { biased; never = serve => never, ended = exit => ended };
@@ -175,6 +215,14 @@ impl Pump {
         }
     }
 
+    async fn read_door(&self, wire: &Wire) {
+        let Some(mut knocks) = wire.knocks.lock().take() else { return };
+        while let Some(message) = knocks.recv().await {
+            let credit = wire.credit.clone().acquire_owned().await.ok();
+            self.outlet.frames(vec![Frame::Request(Request::Mcp(message))], credit);
+        }
+    }
+
     fn decode(&self, chunk: &[u8], framer: &mut Framer, wire: &Wire) {
         let ((codec, out), raw) = (&mut *wire.state.lock(), self.outlet.raw());
         let on_line = |line: Line<'_>| {
@@ -200,27 +248,40 @@ impl Pump {
             self.outlet.frames(mem::take(&mut out.frames), credit);
         }
     }
-}
 
-/// Returns, and so closes the agent's input, when the commands end or the agent has gone.
-async fn write_commands(
-    mut stdin: impl AsyncWrite + Unpin,
-    wire: &Wire,
-    mut commands: mpsc::Receiver<Box<Command>>,
-) {
-    loop {
-        let bytes = mem::take(&mut wire.state.lock().1.bytes);
-        if stdin.write_all(&bytes).await.is_err() {
-            return;
-        }
-        tokio::select! {
-            biased;
-            command = commands.recv() => {
-                let Some(command) = command else { return };
-                let (codec, out) = &mut *wire.state.lock();
-                codec.encode(*command, out);
+    /// Returns, and so closes the agent's input, when the commands end or the agent has gone.
+    async fn write_commands(
+        &self,
+        mut stdin: impl AsyncWrite + Unpin,
+        wire: &Wire,
+        mut commands: mpsc::Receiver<Box<Command>>,
+    ) {
+        loop {
+            let bytes = mem::take(&mut wire.state.lock().1.bytes);
+            if stdin.write_all(&bytes).await.is_err() {
+                return;
             }
-            () = wire.has_bytes.notified() => {}
+            tokio::select! {
+                biased;
+                command = commands.recv() => match command {
+                    Some(command) => self.encode(*command, wire),
+                    None => return,
+                },
+                () = wire.has_bytes.notified() => {}
+            }
+        }
+    }
+
+    fn encode(&self, command: Command, wire: &Wire) {
+        match (command, &wire.door) {
+            (Command::Mcp(message), Some(door)) => door.reply(message),
+            (command, _) => {
+                let (codec, out) = &mut *wire.state.lock();
+                codec.encode(command, out);
+                if !out.frames.is_empty() {
+                    self.outlet.frames(mem::take(&mut out.frames), None);
+                }
+            }
         }
     }
 }

@@ -58,7 +58,7 @@ enum Command {
         /// The shell
         shell: clap_complete::Shell,
     },
-    /// Be a scripted agent on stdio, in place of Claude Code
+    /// Be a scripted agent on stdio, in place of Claude Code, Codex or an ACP agent
     Fake(AgentArgs),
     #[command(hide = true)]
     DemoAgent(AgentArgs),
@@ -68,7 +68,7 @@ enum Command {
 
 #[derive(clap::Args)]
 struct AgentArgs {
-    /// Claude Code's flags. Only `--resume=ID` and `--max-budget-usd=N` have an effect
+    /// The harness's flags. `--no-http` makes it an ACP agent that takes MCP servers only on stdio
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     flags: Vec<OsString>,
 }

@@ -25,13 +25,7 @@ fn harnesses() -> [(&'static dyn Harness, &'static str); 1] {
 }
 
 pub(super) fn open(harness: &dyn Harness, settings: &Settings) -> (Launch, Box<dyn Codec>, Output) {
-    let opening = Opening {
-        home: Path::new("/home"),
-        is_managed: true,
-        resume: None,
-        budget_usd: None,
-        project_instructions: None,
-    };
+    let opening = Opening::bare(Path::new("/home"));
     let mut out = Output::default();
     let (launch, codec) = harness.open(settings, opening, &mut out);
     (launch, codec, out)
@@ -78,7 +72,12 @@ fn neither_credentials_nor_instructions_are_in_the_command_line() {
     for (harness, _) in harnesses() {
         let mut settings = Settings::new("agent");
         settings.instructions = Some("private".into());
-        settings.env.extend(harness.credentials().iter().map(|name| (name.to_string(), "private".into())));
+        settings.env.extend(
+            harness
+                .credentials(&Settings::new("agent"))
+                .iter()
+                .map(|name| (name.to_string(), "private".into())),
+        );
         assert!(!format!("{:?}", open(harness, &settings).0.args).contains("private"));
     }
 }

@@ -3,6 +3,7 @@
 mod keeper;
 mod local;
 mod place;
+pub(crate) mod shim;
 mod workspace;
 
 use std::{io, time::Duration};

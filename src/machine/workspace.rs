@@ -10,6 +10,7 @@ use std::{
 use super::place::{Place, create_private};
 use crate::protocol::{
     frame::Permission,
+    launch::Launch,
     policy::{EDIT, Reach},
 };
 
@@ -57,6 +58,20 @@ impl Workspace {
     pub(crate) fn create(&self) -> io::Result<()> {
         create_private(&self.place.home())?;
         if self.ceiling().is_some() { create_private(&self.root) } else { fs::read_dir(&self.root).map(drop) }
+    }
+
+    /// Puts in place the files and links that a launch needs.
+    pub(crate) fn furnish(&self, launch: &Launch) -> io::Result<()> {
+        launch.files.iter().try_for_each(|(path, text)| fs::write(path, text))?;
+        for (link, target) in &launch.links {
+            // It may be a login that the user has since removed.
+            let _ = fs::remove_file(link);
+            if target.exists() {
+                link.parent().map_or(Ok(()), create_private)?;
+                std::os::unix::fs::symlink(target, link)?;
+            }
+        }
+        Ok(())
     }
 
     /// A link that leads out of the workspace is not followed, or a checkout could name any file.

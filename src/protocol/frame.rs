@@ -6,7 +6,26 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{CallId, EventKind, Failure, Image, Timestamp, Usage, policy::is_host_tool_name};
+use super::{
+    CallId, EventKind, Failure, Image, Timestamp, Usage,
+    policy::{EDIT, is_host_tool_name},
+};
+
+/// Files and directories whose contents other programs run unasked.
+const RUN_BY_OTHERS: [&str; 12] = [
+    ".git",
+    ".gitconfig",
+    ".gitmodules",
+    ".envrc",
+    ".bashrc",
+    ".profile",
+    ".zshrc",
+    ".vscode",
+    ".mcp.json",
+    ".claude",
+    ".codex",
+    ".opencode",
+];
 
 /// Names one write of a prompt. It is never used twice, even for the same message.
 pub(crate) type WireId = Uuid;
@@ -19,7 +38,7 @@ pub(crate) enum Command {
     Prompt { wire: WireId, parts: Vec<Part> },
     /// Stops the open run and drops every prompt that is not yet taken.
     Interrupt,
-    /// Ends the open run once its current calls are answered, with no further request to the model.
+    /// Ends the open run, as gently as the agent allows, and drops no prompt. No host call is running.
     Yield,
     /// Answers a [`Permission`].
     Permit { call_id: CallId, verdict: Verdict },
@@ -217,6 +236,16 @@ pub(crate) struct Permission {
     pub paths: Vec<PathBuf>,
     /// The agent itself sees a risk, such as a write to `.git/config`.
     pub flagged: bool,
+}
+
+impl Permission {
+    /// For an agent that does not itself say which writes are risky.
+    pub(crate) fn new(call: Call, command: Option<String>, paths: Vec<PathBuf>) -> Self {
+        let is_risky = |path: &PathBuf| {
+            path.iter().any(|part| RUN_BY_OTHERS.iter().any(|name| part.eq_ignore_ascii_case(name)))
+        };
+        Self { flagged: call.name == EDIT && paths.iter().any(is_risky), call, command, paths }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -23,6 +23,7 @@ pub(crate) mod ndjson;
 pub(crate) mod policy;
 pub(crate) mod record;
 pub(crate) mod redact;
+pub(crate) mod schema;
 pub(crate) mod settings;
 pub(crate) mod text;
 
@@ -42,7 +43,7 @@ pub(crate) use overrides::check_labels;
 pub use overrides::{Amendment, Labels, Overrides};
 pub use request::{Approval, Choice, Decision, Inquiry, Question, RequestOutcome};
 pub(crate) use secrets::secrets;
-pub use settings::McpServer;
+pub use settings::{McpServer, ModelApi, Prices};
 pub(crate) use spend::add_cost;
 pub use spend::{Day, GroupBy, Spend, SpendGroup, SpendReport};
 pub use time::{Deadline, DeadlineKind, Timestamp};

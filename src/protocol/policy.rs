@@ -47,6 +47,14 @@ pub(crate) enum Reach {
 }
 
 impl Policy {
+    pub(crate) fn denies(&self, tool: &str) -> bool {
+        self.deny.iter().any(|rule| rule.matches(tool, None))
+    }
+
+    pub(crate) fn asks_about(&self, tool: &str) -> bool {
+        self.ask.iter().any(|rule| rule.matches(tool, None))
+    }
+
     pub(crate) fn rule(&self, tool: &str, command: Option<&str>, reach: Reach) -> Ruling {
         let any = |rules: &[Rule]| rules.iter().any(|rule| rule.matches(tool, command));
         if any(&self.deny) {

@@ -14,6 +14,8 @@ pub(crate) fn secrets(settings: &Settings) -> Vec<String> {
             named.push(("url", url));
         }
     }
+    let key = settings.model_api.as_ref().and_then(|api| settings.env.get(api.key_env.as_ref()?)?.to_str());
+    named.extend(key.map(|key| ("key", key)));
     let secret = |(name, value): (&str, &str)| {
         let is_secret =
             name.split(['_', '-']).any(|word| SECRET_WORDS.iter().any(|it| it.eq_ignore_ascii_case(word)));

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, fmt, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{launch::Variables, policy::Policy};
+use super::{Usage, launch::Variables, policy::Policy};
 
 /// The name under which agents know the host's own tool server.
 pub(crate) const HOST_SERVER: &str = "host";
@@ -29,7 +29,12 @@ pub(crate) struct Settings {
     pub output_schema: Option<Value>,
     pub builtin_tools: bool,
     pub background_tasks: bool,
-    pub has_host_tools: bool,
+    /// All of the agent's, whichever of them a session offers.
+    pub host_tools: Vec<String>,
+    pub prices: Option<Prices>,
+    pub acp_mode: Option<String>,
+    pub acp_meta: Option<Value>,
+    pub model_api: Option<ModelApi>,
     pub mcp_servers: BTreeMap<String, McpServer>,
     pub policy: Policy,
     pub env: Variables,
@@ -48,12 +53,20 @@ impl Settings {
             output_schema: None,
             builtin_tools: true,
             background_tasks: false,
-            has_host_tools: false,
+            host_tools: Vec::new(),
+            prices: None,
+            acp_mode: None,
+            acp_meta: None,
+            model_api: None,
             mcp_servers: BTreeMap::new(),
             policy: Policy::default(),
             env: Variables::new(),
             limits: Limits::default(),
         }
+    }
+
+    pub(crate) fn has_host_tools(&self) -> bool {
+        !self.host_tools.is_empty()
     }
 
     /// Checks what a session can override too.
@@ -112,11 +125,49 @@ impl Default for Limits {
     }
 }
 
+/// What a million tokens cost, in dollars, for an agent whose CLI reports no cost.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    /// Of input that did not come from the provider's cache.
+    pub input: f64,
+    /// Of input that did.
+    pub cached_input: f64,
+    /// Of output.
+    pub output: f64,
+}
+
+impl Prices {
+    pub(crate) fn cost_usd(self, usage: Usage) -> f64 {
+        let fresh = usage.input_tokens.saturating_sub(usage.cached_input_tokens);
+        let parts = [
+            (fresh, self.input),
+            (usage.cached_input_tokens, self.cached_input),
+            (usage.output_tokens, self.output),
+        ];
+        parts.iter().map(|(tokens, price)| *tokens as f64 * price).sum::<f64>() / 1e6
+    }
+}
+
+/// How an ACP agent reaches its model, since the protocol does not say.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelApi {
+    /// The API's base URL. Without it, the host's own value of `url_env` is passed on.
+    pub url: Option<String>,
+    /// The variable that the agent reads that from.
+    pub url_env: Option<String>,
+    /// The variable that the agent reads its key from. The host's value is passed on, and masked in events.
+    pub key_env: Option<String>,
+}
+
 /// The names of the host tools whose calls are treated in a way of their own.
 #[derive(Debug, Default)]
 pub(crate) struct ToolTraits {
     pub deferrable: Vec<String>,
     pub idempotent: Vec<String>,
+    /// The agent reads the list of tools only as it starts.
+    pub are_listed_once: bool,
 }
 
 /// An MCP server that the agent starts or connects to by itself.
@@ -148,6 +199,12 @@ impl McpServer {
     ) -> Self {
         let transport = McpTransport::Stdio(command.into_iter().map(Into::into).collect());
         Self { transport, values: env.into_iter().collect(), dir: String::new() }
+    }
+
+    /// For a server on stdio, the program and arguments that start it in its own directory. An agent would start
+    /// it in the workspace, where it could put code for the server to load.
+    pub(crate) fn in_own_dir(&self, command: &[String]) -> (&'static str, Vec<String>) {
+        ("/bin/sh", [&["-c", r#"cd "$0" && exec "$@""#, &self.dir].map(str::to_owned), command].concat())
     }
 
     /// A server that speaks streamable HTTP.

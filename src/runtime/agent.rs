@@ -2,12 +2,12 @@
 
 use std::{ffi::OsString, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::{
-    harness::{Claude, Harness},
+    harness::{Acp, Claude, Codex, Harness},
     machine::{Local, Spawner, WorkspaceKind},
-    protocol::{McpServer, settings::Settings},
+    protocol::{McpServer, ModelApi, Prices, settings::Settings},
     tools::Tool,
 };
 
@@ -34,7 +34,7 @@ use crate::{
 pub struct Agent {
     pub(crate) harness: Arc<dyn Harness>,
     pub(crate) spawner: Arc<dyn Spawner>,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
     pub(super) tools: Vec<Tool>,
     pub(super) deny: Vec<String>,
     pub(super) ask: Vec<String>,
@@ -49,10 +49,26 @@ pub struct Agent {
 impl Agent {
     /// Claude Code, found as `claude` on the `PATH`. It uses `ANTHROPIC_API_KEY` or an existing login.
     pub fn claude() -> Self {
+        Self::new(Claude, "claude")
+    }
+
+    /// Codex, found as `codex` on the `PATH`. It uses `OPENAI_API_KEY` and `OPENAI_BASE_URL`, or an existing login.
+    pub fn codex() -> Self {
+        Self::new(Codex, "codex")
+    }
+
+    /// An agent that speaks version 1 of the Agent Client Protocol on its stdio, such as `["opencode", "acp"]`.
+    ///
+    /// The policy holds for its own tools only where it asks. `opencode` and `claude-agent-acp` are made to.
+    pub fn acp(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self::new(Acp, "").command(command)
+    }
+
+    fn new(harness: impl Harness + 'static, program: &str) -> Self {
         Self {
-            harness: Arc::new(Claude),
+            harness: Arc::new(harness),
             spawner: Arc::new(Local),
-            settings: Settings::new("claude"),
+            settings: Settings::new(program),
             tools: Vec::new(),
             deny: Vec::new(),
             ask: Vec::new(),
@@ -77,7 +93,7 @@ impl Agent {
         self
     }
 
-    /// How hard the model thinks. Claude Code takes `low`, `medium`, `high`, `xhigh` and `max`.
+    /// How hard the model thinks. Claude Code and Codex take `low`, `medium`, `high`, `xhigh` and `max`.
     pub fn effort(mut self, effort: impl Into<String>) -> Self {
         self.settings.effort = Some(effort.into());
         self
@@ -192,6 +208,30 @@ impl Agent {
     /// each request to the model, so the cost can pass the cap by that of one request.
     pub fn budget_usd(mut self, dollars: f64) -> Self {
         self.settings.limits.budget_usd = Some(dollars);
+        self
+    }
+
+    /// What tokens cost. Codex reports no cost, so without this its cost is unknown and it can have no budget.
+    pub fn prices(mut self, prices: Prices) -> Self {
+        self.settings.prices = Some(prices);
+        self
+    }
+
+    /// The id of the mode that an ACP agent is put in, such as one in which it asks before it acts.
+    pub fn acp_mode(mut self, mode: impl Into<String>) -> Self {
+        self.settings.acp_mode = Some(mode.into());
+        self
+    }
+
+    /// Adds to the `_meta` that an ACP agent's session is opened with.
+    pub fn acp_meta(mut self, meta: Map<String, Value>) -> Self {
+        self.settings.acp_meta = Some(meta.into());
+        self
+    }
+
+    /// Says how an ACP agent reaches its model.
+    pub fn model_api(mut self, api: ModelApi) -> Self {
+        self.settings.model_api = Some(api);
         self
     }
 

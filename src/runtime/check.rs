@@ -15,9 +15,10 @@ use crate::{
         Error, Result,
         launch::Variables,
         policy::{BUILTIN_TOOLS, Policy, QUESTION, Rule, SHELL},
+        schema::compile_schema,
         settings::{Checked, HOST_SERVER, Limits, McpTransport, Settings, check_budget, is_plain_name},
     },
-    tools::{Toolbox, compile_schema},
+    tools::Toolbox,
 };
 
 const MAX_SPARES: usize = 256;
@@ -59,6 +60,7 @@ fn profile(name: String, agent: Agent, data_dir: &Path, host: &Variables) -> Che
     } = agent;
     values(&settings)?;
     limits(&settings.limits)?;
+    settings.policy = policy;
     harness.check(&settings)?;
     require(spares <= MAX_SPARES, "spares", format!("may be at most {MAX_SPARES}"))?;
 
@@ -70,11 +72,10 @@ fn profile(name: String, agent: Agent, data_dir: &Path, host: &Variables) -> Che
     let programs = programs.iter().filter_map(|file| file.canonicalize().ok()).filter(is_in_reach);
     let protected = protected.iter().map(|file| base_dir.join(file)).chain(programs).collect();
 
-    settings.env = environment::of_agent(settings.env, &pass_env, &*harness, host);
-    settings.has_host_tools = !tools.is_empty();
-    let toolbox =
-        Toolbox::new(tools, &policy, settings.limits.tool_timeout).map_err(|problem| ("tools", problem))?;
-    settings.policy = policy;
+    settings.env = environment::of_agent(&settings, &pass_env, &*harness, host);
+    settings.host_tools = tools.iter().map(|tool| tool.name().into()).collect();
+    let toolbox = Toolbox::new(tools, &settings.policy, settings.limits.tool_timeout)
+        .map_err(|problem| ("tools", problem))?;
     let (toolbox, redactor) = (Arc::new(toolbox), Arc::default());
     Ok(Profile { name, settings, harness, spawner, toolbox, workspace, protected, spares, redactor })
 }
@@ -112,6 +113,12 @@ fn values(settings: &Settings) -> Checked {
     require(has_program, "command", "must name a program")?;
     require(settings.max_turns != Some(0), "max_turns", "must be at least 1")?;
     settings.check()?;
+    let prices = settings.prices.iter().flat_map(|it| [it.input, it.cached_input, it.output]);
+    require(
+        { prices }.all(|price| (0.0..=1e9).contains(&price)),
+        "prices",
+        "must be dollars, and not negative",
+    )?;
     if let Some(schema) = &settings.output_schema {
         compile_schema(schema).map_err(|problem| ("output_schema", problem))?;
     }

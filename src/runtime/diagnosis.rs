@@ -10,7 +10,7 @@ use tokio::{
 use crate::{
     actors::Profile,
     machine::{Place, Process, Workspace},
-    protocol::{EventKind, Finding, Health, SessionId, StoreError, launch::Launch, text},
+    protocol::{EventKind, Finding, Health, SessionId, StoreError, launch::Launch},
     state::Conversation,
     store::{Log, Sqlite, Store},
 };
@@ -71,18 +71,15 @@ async fn output_of(agent: &Profile, launch: Launch, workspace: &Workspace) -> Re
     let (limits, program) = (agent.settings.limits, launch.program.display().to_string());
     let running = async {
         workspace.create()?;
+        workspace.furnish(&launch)?;
         let Process { stdin, stdout, stderr, lifeline: _lifeline, exit } =
             agent.spawner.spawn(launch, workspace, limits.kill_grace).await?;
         drop(stdin);
         let (stdout, stderr, exit) = tokio::join!(read_some(stdout), read_some(stderr), exit);
         let (stdout, stderr, status) = (stdout?, stderr?, exit.map_err(io::Error::other)?);
-        if stdout.trim().is_empty() {
-            return Err(io::Error::other(format!(
-                "{program} printed nothing ({status}): {}",
-                text::tail(stderr.trim(), 500)
-            )));
-        }
-        Ok(stdout)
+        // Some answer on stderr.
+        let output = [stdout, stderr].into_iter().find(|output| !output.trim().is_empty());
+        output.ok_or_else(|| io::Error::other(format!("{program} printed nothing ({status})")))
     };
     let output = timeout(limits.start_timeout, running).await;
     output

@@ -1,6 +1,9 @@
 //! Which of the host's variables an agent gets.
 
-use crate::{harness::Harness, protocol::launch::Variables};
+use crate::{
+    harness::Harness,
+    protocol::{launch::Variables, settings::Settings},
+};
 
 const INHERITED: [&str; 10] = [
     "PATH",
@@ -22,19 +25,21 @@ pub(super) fn of_this_process() -> Variables {
 }
 
 pub(super) fn of_agent(
-    own: Variables,
+    settings: &Settings,
     pass_env: &[String],
     harness: &dyn Harness,
     host: &Variables,
 ) -> Variables {
-    let is_credential = |name: &str| harness.credentials().contains(&name);
+    let (own, credentials, others) =
+        (settings.env.clone(), harness.credentials(settings), harness.host_variables(settings));
+    let is_credential = |name: &str| credentials.contains(&name);
     // Or a credential of the host's could win over the one that the agent was given.
     let has_credential = own.keys().any(|name| is_credential(name));
     let is_inherited = |name: &str| {
         INHERITED.contains(&name)
             || name.starts_with("LC_")
             || PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
-            || harness.host_variables().contains(&name)
+            || others.contains(&name)
             || is_credential(name) && !has_credential
             || pass_env.iter().any(|passed| passed == name)
     };
@@ -63,8 +68,17 @@ mod tests {
         let names =
             ["PATH", "LC_ALL", "https_proxy", "ANTHROPIC_API_KEY", "AWS_SECRET", "NODE_OPTIONS", "WANTED"];
         let host = variables(&names.map(|name| (name, "host")));
-        let env =
-            |own| Vec::from_iter(of_agent(variables(own), &["WANTED".into()], &Claude, &host).into_keys());
+        let env = |own| {
+            Vec::from_iter(
+                of_agent(
+                    &Settings { env: variables(own), ..Settings::new("claude") },
+                    &["WANTED".into()],
+                    &Claude,
+                    &host,
+                )
+                .into_keys(),
+            )
+        };
         assert_eq!(env(&[]), ["ANTHROPIC_API_KEY", "LC_ALL", "PATH", "WANTED", "https_proxy"]);
         assert_eq!(
             env(&[("ANTHROPIC_AUTH_TOKEN", "own")]),

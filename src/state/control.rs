@@ -82,16 +82,17 @@ impl Conversation {
         let has_changed = mem::replace(&mut self.saved.budget_usd, budget_usd) != budget_usd;
         // The agent enforces the budget that it was started with.
         self.process_is_stale |= has_changed;
-        if self.budget_usd().is_some_and(|now| now < before) {
-            self.ask_agent_to_yield();
+        let is_busy = self.process.is_busy();
+        if let Process::Ready(live) = &mut self.process {
+            live.must_yield |=
+                is_busy && self.saved.budget_usd.or(self.limits.budget_usd).is_some_and(|now| now < before);
         }
         has_changed
     }
 
     pub(super) fn configure(&mut self, overrides: Arc<Overrides>) -> bool {
         let changes = overrides.changes_from(&self.overrides);
-        // An agent can list its tools again. It reads all else once.
-        self.process_is_stale |= changes.iter().any(|name| *name != "tools");
+        self.process_is_stale |= changes.iter().any(|name| *name != "tools" || self.tools.are_listed_once);
         if changes.contains(&"tools") {
             self.effects.push(Effect::ListTools);
         }

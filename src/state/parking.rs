@@ -46,7 +46,7 @@ impl Conversation {
         let is_time_to_hold = self.hold_time().is_some_and(|time| time <= self.now);
         let is_paused = self.pause().is_some();
         let (Some(turn), Process::Ready(live)) = (&self.saved.turn, &self.process) else { return };
-        if is_time_to_hold {
+        if is_time_to_hold || live.must_yield && !turn.runs_host_call() {
             self.ask_agent_to_yield();
             self.hold_requests();
         } else if is_paused && !live.is_yielding && live.interrupted_at.is_none() && !turn.runs_host_call() {

@@ -50,6 +50,8 @@ pub(super) struct Live {
     pub recap: Option<(WireId, u64)>,
     pub interrupted_at: Option<Timestamp>,
     pub is_yielding: bool,
+    /// It is to yield once no host call runs.
+    pub must_yield: bool,
     /// A background task has ended, and until this time the agent may yet start a turn about it.
     pub expects_turn_until: Timestamp,
     /// It has taken a prompt, and with it any recap that it needed.
@@ -124,7 +126,7 @@ impl Conversation {
     fn drive_quiet_agent(&mut self) {
         let (can_go_on, is_paused) = (self.can_go_on(), self.pause().is_some());
         let Process::Ready(live) = &mut self.process else { return };
-        (live.interrupted_at, live.is_yielding) = (None, false);
+        (live.interrupted_at, live.is_yielding, live.must_yield) = (None, false, false);
         // Giving way ends background tasks, so a session that has some keeps its slot for longer.
         let share = if self.saved.tasks.is_empty() { SLOT_QUANTUM } else { self.limits.idle_timeout };
         let must_give_way = self.slot_is_wanted && self.now.since(live.since) >= share;
@@ -179,6 +181,7 @@ impl Conversation {
                 recap: None,
                 interrupted_at: None,
                 is_yielding: false,
+                must_yield: false,
                 expects_turn_until: Timestamp::default(),
                 is_briefed: false,
                 unconfirmed_native: None,
@@ -228,7 +231,7 @@ impl Conversation {
         }
     }
 
-    /// Has the agent stop after its current calls. An interrupt would tell the model that it had been refused.
+    /// Has the agent stop. An interrupt would also drop its prompts, and may tell the model that it was refused.
     pub(super) fn ask_agent_to_yield(&mut self) {
         let is_busy = self.process.is_busy();
         if let Process::Ready(live) = &mut self.process

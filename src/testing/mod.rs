@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Your tools, approvals and handling of outcomes | [`Agent::fake`](crate::Agent::fake), which needs no process |
 //! | What the real CLI does with your settings | [`MockModel`] |
+//! | Whether an agent of your choice keeps the contract | [`conformance`] |
 //! | What happens when an actor fails | [`inject`] |
 //!
 //! The fake and the mock both play a [`Script`].
@@ -20,6 +21,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod conformance;
 mod fake;
 mod faults;
 mod mock_model;

@@ -129,7 +129,7 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let id = match context.meta.get(self.dialect.call_id_key).and_then(Value::as_str) {
+        let id = match self.dialect.call_id_key.and_then(|key| context.meta.get(key)?.as_str()) {
             Some(id) => CallId::unchecked(id),
             None => CallId::unchecked(format!("call_{:032x}", rand::random::<u128>())),
         };

@@ -1,6 +1,7 @@
 //! Host tools: what they are, the rules of a call, and the one MCP handler that serves them.
 
 mod armed;
+mod door;
 mod mcp;
 mod tool;
 mod toolbox;
@@ -8,6 +9,7 @@ mod toolbox;
 pub use self::tool::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput};
 pub(crate) use self::{
     armed::{ArmedTurn, CallLog},
+    door::Door,
     mcp::McpSession,
-    toolbox::{Toolbox, compile_schema},
+    toolbox::Toolbox,
 };

@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use jsonschema::{PatternOptions, Validator};
-use serde_json::Value;
+use jsonschema::Validator;
 
 use super::Tool;
 use crate::protocol::{
     frame::Call,
     policy::{Policy, Reach, Ruling, is_host_tool_name},
+    schema::compile_schema,
     settings::{ToolTraits, is_plain_name},
     text,
 };
@@ -59,12 +59,13 @@ impl Toolbox {
         }
     }
 
-    pub(crate) fn traits(&self) -> ToolTraits {
+    pub(crate) fn traits(&self, are_listed_once: bool) -> ToolTraits {
         let names = |has_it: fn(&Tool) -> bool| {
             let allowed = self.tools.iter().filter(|checked| checked.ruling != Ruling::Deny);
             allowed.filter(|checked| has_it(&checked.tool)).map(|checked| checked.tool.name.clone()).collect()
         };
         ToolTraits {
+            are_listed_once,
             deferrable: names(|tool| tool.is_deferrable),
             idempotent: names(|tool| tool.is_idempotent),
         }
@@ -96,13 +97,4 @@ impl Toolbox {
         })?;
         Ok(checked)
     }
-}
-
-/// Compiles a schema for an object. It fetches nothing, and its patterns cannot backtrack.
-pub(crate) fn compile_schema(schema: &Value) -> Result<Validator, String> {
-    if schema["type"] != "object" {
-        return Err("the schema must have the type \"object\"; in Rust, take a struct".into());
-    }
-    let options = jsonschema::options().offline().with_pattern_options(PatternOptions::regex());
-    options.build(schema).map_err(|error| format!("the schema is invalid: {error}"))
 }

@@ -40,7 +40,7 @@ impl Session {
                 Effect::ListTools => {
                     let asker = self
                         .asker()
-                        .filter(|asker| self.slot.is_some() && asker.agent.settings.has_host_tools);
+                        .filter(|asker| self.slot.is_some() && asker.agent.settings.has_host_tools());
                     asker.into_iter().for_each(|asker| self.tell_bridge(bridge::Message::ListTools(asker)));
                 }
                 Effect::RemoveFiles { place } => self.remove_files(place),

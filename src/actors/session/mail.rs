@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Message, Session};
 use crate::{
     actors::{Letter, Profile},
-    protocol::{Error, MessageId, Result, StoreError, Timestamp, record::MessageRecord},
+    protocol::{Amendment, Error, MessageId, Result, StoreError, Timestamp, record::MessageRecord},
     state::{Command, Receipt},
 };
 
@@ -40,6 +40,11 @@ impl Session {
             let agent = hub.agent(bound.or(asked.as_deref()))?;
             agent.check(overrides).map_err(|(key, problem)| Error::Config { agent: None, key, problem })?;
             self.bind(agent.with(overrides));
+        } else if let Command::Amend(Amendment { budget_usd: Some(Some(cap)), .. }) = &command
+            && let Ok(agent) = hub.agent(bound.or(asked.as_deref()))
+            && let Err((key, problem)) = agent.check_budget(*cap)
+        {
+            return Err(Error::Config { agent: None, key, problem });
         } else if bound.is_none() && command.creates_session() {
             self.bind(hub.agent(asked.as_deref())?.clone());
         }
@@ -50,7 +55,7 @@ impl Session {
         self.conversation.bind(
             &agent.name,
             agent.settings.limits,
-            agent.toolbox.traits().into(),
+            agent.toolbox.traits(!agent.harness.mcp_dialect().lists_again).into(),
             agent.redactor.clone(),
         );
         self.seat.gauge.lock().kill_grace = agent.settings.limits.kill_grace;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration}
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
-use steerage::McpServer;
+use steerage::{McpServer, ModelApi, Prices};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -62,6 +62,10 @@ pub(super) struct AgentTable {
     pub project_instructions: Option<bool>,
     pub output_schema: Option<Map<String, Value>>,
     pub background_tasks: Option<bool>,
+    pub prices: Option<Prices>,
+    pub acp_mode: Option<String>,
+    pub acp_meta: Option<Map<String, Value>>,
+    pub model_api: Option<ModelApi>,
     pub spares: Option<usize>,
     pub budget_usd: Option<f64>,
     pub env: BTreeMap<String, String>,
@@ -92,6 +96,8 @@ pub(super) struct AgentTable {
 pub(super) enum Harness {
     #[default]
     Claude,
+    Codex,
+    Acp,
     Fake,
 }
 

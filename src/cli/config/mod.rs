@@ -146,6 +146,9 @@ impl Config {
     fn agent(&self, table: AgentTable) -> Result<Agent, (&'static str, String)> {
         let agent = match table.harness.unwrap_or_default() {
             Harness::Claude => Agent::claude(),
+            Harness::Codex => Agent::codex(),
+            // It has no default command, and is refused without one.
+            Harness::Acp => Agent::acp([""; 0]),
             Harness::Fake => Agent::fake_command([
                 env::current_exe().map_err(|error| ("harness", error.to_string()))?,
                 "fake".into(),
@@ -181,6 +184,10 @@ impl Config {
             .set(table.output_schema, Agent::output_schema)
             .set(table.builtin_tools, Agent::builtin_tools)
             .set(table.background_tasks, Agent::background_tasks)
+            .set(table.prices, Agent::prices)
+            .set(table.acp_mode, Agent::acp_mode)
+            .set(table.acp_meta, Agent::acp_meta)
+            .set(table.model_api, Agent::model_api)
             .set(table.spares, Agent::spares)
             .set(table.budget_usd, Agent::budget_usd)
             .set(table.approval_hold.map(Into::into), Agent::approval_hold)

@@ -1,14 +1,12 @@
 //! The flags, environment and first request that start Claude Code with nothing of the host's.
 
-use std::ffi::OsString;
-
 use serde_json::{Map, Value, json};
 
 use super::tools;
 use crate::protocol::{
     McpServer,
     launch::{Launch, Opening, Variables},
-    policy::{Rule, WEB},
+    policy::WEB,
     settings::{HOST_SERVER, McpTransport, Settings},
 };
 
@@ -52,11 +50,9 @@ const PIPED: [(&str, &str); 2] = [
 ];
 
 pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch {
-    let mut words = settings.command.iter().cloned();
-    let program = words.next().unwrap_or_default();
-    let mut args = Vec::from_iter(words.chain(FLAGS.map(OsString::from)));
+    let Launch { program, mut args, mut env, links, .. } = Launch::of(settings, FLAGS);
     // An explicit list also leaves out the tools that message other Claude processes.
-    let offered = tools::native_names(|tool| settings.builtin_tools && !names(&settings.policy.deny, tool));
+    let offered = tools::native_names(|tool| settings.builtin_tools && !settings.policy.denies(tool));
     args.extend(["--tools".into(), offered.join(",").into()]);
     // Joined by `=`, so that no value can pass for a flag.
     let options = [
@@ -69,7 +65,7 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
     args.extend(options.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?).into())));
 
     // The CLI reads the workspace unasked, and fetches from some hosts unasked.
-    let always_ask = tools::native_names(|tool| tool == WEB || names(&settings.policy.ask, tool));
+    let always_ask = tools::native_names(|tool| tool == WEB || settings.policy.asks_about(tool));
     let cli_settings = json!({
         "crossSessionInbound": "refuse",
         "cleanupPeriodDays": 36_500,
@@ -79,7 +75,6 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
     });
     args.push(format!("--settings={cli_settings}").into());
 
-    let mut env = settings.env.clone();
     // Or a tool's result would be cut at 25,000 tokens if it has an image.
     env.entry("MAX_MCP_OUTPUT_TOKENS".into()).or_insert_with(|| "125000".into());
     env.extend(SWITCHES.map(|name| (name.to_owned(), "1".into())));
@@ -102,22 +97,20 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
         env.insert("CLAUDE_ENV_FILE".into(), path.clone().into());
         files.push((path, format!("unset {AUTH_TOKEN}\n")));
     }
-    Launch { program, args, env, piped, files }
+    Launch { program, args, env, piped, files, links }
 }
 
 pub(super) fn initialize_request(settings: &Settings, opening: Opening<'_>) -> Value {
     // The hook is where a run can be ended with its calls answered and nothing held against the user.
     let mut request =
         json!({"subtype": "initialize", "hooks": {"PostToolBatch": [{"hookCallbackIds": ["batch"]}]}});
-    let instructions =
-        Vec::from_iter(settings.instructions.as_deref().into_iter().chain(opening.project_instructions));
-    if !instructions.is_empty() {
-        request["appendSystemPrompt"] = instructions.join("\n\n").into();
+    if let Some(instructions) = opening.instructions(settings) {
+        request["appendSystemPrompt"] = instructions.into();
     }
     if let Some(schema) = &settings.output_schema {
         request["jsonSchema"] = schema.clone();
     }
-    if settings.has_host_tools {
+    if settings.has_host_tools() {
         request["sdkMcpServers"] = json!([HOST_SERVER]);
         // The bridge times calls, and a call may wait long for approval first.
         request["sdkMcpServerConfigs"] = json!({HOST_SERVER: {"timeout": i32::MAX}});
@@ -133,13 +126,8 @@ fn mcp_server(server: &McpServer) -> Value {
     match &server.transport {
         McpTransport::Http(url) => json!({"type": "http", "url": url, "headers": server.values}),
         McpTransport::Stdio(words) => {
-            // The CLI would start it in the workspace, where the agent could put code for it to load.
-            let in_dir = ["-c", r#"cd "$0" && exec "$@""#, &server.dir].map(str::to_owned);
-            json!({"type": "stdio", "command": "/bin/sh", "args": ([&in_dir, &words[..]].concat()), "env": server.values})
+            let (command, args) = server.in_own_dir(words);
+            json!({"type": "stdio", "command": command, "args": args, "env": server.values})
         }
     }
-}
-
-fn names(rules: &[Rule], tool: &str) -> bool {
-    rules.iter().any(|rule| matches!(rule, Rule::Tool(name) if name == tool))
 }

@@ -20,25 +20,23 @@ use super::{Codec, Harness, McpDialect, Output, Probe};
 use crate::protocol::{
     frame::{Command, Frame, Part},
     launch::{Launch, Opening, Variables},
-    ndjson::{self, Line, MAX_LINE_BYTES},
+    ndjson::{self, Line},
     settings::{Checked, Settings},
 };
 
 const EFFORTS: [&str; 5] = ["low", "medium", "high", "xhigh", "max"];
-/// The state machine shortens noise further, once it has masked any secret in it.
-const MAX_NOISE_BYTES: usize = 8 << 10;
 
 const MAX_TASKS: usize = 256;
 
 pub(crate) struct Claude;
 
 impl Harness for Claude {
-    fn host_variables(&self) -> &'static [&'static str] {
-        &["ANTHROPIC_BASE_URL", launch::CONFIG_DIR]
+    fn host_variables<'a>(&self, _: &'a Settings) -> Vec<&'a str> {
+        vec!["ANTHROPIC_BASE_URL", launch::CONFIG_DIR]
     }
 
-    fn credentials(&self) -> &'static [&'static str] {
-        &[launch::API_KEY, launch::OAUTH_TOKEN, launch::AUTH_TOKEN]
+    fn credentials<'a>(&self, _: &'a Settings) -> Vec<&'a str> {
+        vec![launch::API_KEY, launch::OAUTH_TOKEN, launch::AUTH_TOKEN]
     }
 
     fn stored_key(
@@ -56,10 +54,20 @@ impl Harness for Claude {
     fn mcp_dialect(&self) -> McpDialect {
         // Without this, a result past some 50,000 characters becomes a path that the agent may not read.
         let large_results = Some(("anthropic/maxResultSizeChars", 500_000));
-        McpDialect { call_id_key: "claudecode/toolUseId", large_results }
+        McpDialect {
+            uses_door: false,
+            lists_again: true,
+            call_id_key: Some("claudecode/toolUseId"),
+            large_results,
+        }
     }
 
     fn check(&self, settings: &Settings) -> Checked {
+        super::refuse_acp_settings("Claude Code", settings)?;
+        super::refuse(
+            "Claude Code",
+            [("prices", settings.prices.is_some(), "reports its own cost; leave this out")],
+        )?;
         match settings.effort.as_deref() {
             Some(effort) if !EFFORTS.contains(&effort) => {
                 Err(("effort", format!("{effort:?} is not one of: {}", EFFORTS.join(", "))))
@@ -75,7 +83,7 @@ impl Harness for Claude {
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {
         let mut codec = ClaudeCodec { control: Control::default(), transcript: Transcript::new(settings) };
         codec.control.initialize(launch::initialize_request(settings, opening), out);
-        if settings.has_host_tools && opening.resume.is_some() {
+        if settings.has_host_tools() && opening.resume.is_some() {
             codec.control.withhold_prompts();
         }
         (launch::command_line(settings, opening), Box::new(codec))
@@ -110,8 +118,7 @@ impl Codec for ClaudeCodec {
     fn decode(&mut self, line: Line<'_>, out: &mut Output) {
         let Line::Whole(line) = line else {
             self.transcript.note_lost_line();
-            let limit = MAX_LINE_BYTES >> 20;
-            return out.frames.push(Frame::Diagnostic(format!("a line over {limit} MiB was skipped")));
+            return out.skipped_line();
         };
         if line.trim_ascii().is_empty() || self.read(line, out).is_ok() {
             return;
@@ -121,8 +128,7 @@ impl Codec for ClaudeCodec {
             if wire::parse::<wire::Envelope<'_>>(line).is_ok_and(|frame| frame.kind == Kind::Result) {
                 self.transcript.note_lost_line();
             }
-            let noise = crate::protocol::text::head(repaired.trim(), MAX_NOISE_BYTES);
-            out.frames.push(Frame::Diagnostic(noise.into_owned()));
+            out.noise(&repaired);
         }
     }
 }

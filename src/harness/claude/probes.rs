@@ -13,26 +13,18 @@ use crate::{
 const TESTED_VERSION: &str = "2.1.358";
 
 pub(super) fn all(settings: &Settings, home: &Path) -> Vec<Probe> {
-    let opening =
-        Opening { home, is_managed: true, resume: None, budget_usd: None, project_instructions: None };
-    let probe = |args: &[&str], judge| {
-        let mut launch = launch::command_line(settings, opening);
+    let probe = |args: &[&str], judge: fn(&str) -> _| {
+        let mut launch = launch::command_line(settings, Opening::bare(home));
         launch.args.truncate(settings.command.len().saturating_sub(1));
         launch.args.extend(args.iter().map(OsString::from));
-        Probe { launch, judge }
+        Probe { launch, judge: Box::new(judge) }
     };
     vec![probe(&["--version"], judge_version), probe(&["auth", "status"], judge_login)]
 }
 
 fn judge_version(output: &str) -> (Health, String) {
     match output.trim().strip_suffix(" (Claude Code)") {
-        Some(TESTED_VERSION) => (Health::Ok, format!("Claude Code {TESTED_VERSION}")),
-        Some(other) => (
-            Health::Warning,
-            format!(
-                "Claude Code {other:.40} is not the tested version; if it misbehaves, install {TESTED_VERSION}"
-            ),
-        ),
+        Some(found) => crate::harness::judge_version("Claude Code", found, TESTED_VERSION),
         None => (
             Health::Broken,
             format!("its version is {:?}, not Claude Code's; check `command`", head(output.trim(), 80)),

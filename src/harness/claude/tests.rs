@@ -113,7 +113,7 @@ fn each_run_has_its_own_cost_and_an_unknown_one_is_not_zero() {
 #[test]
 fn a_cli_that_is_too_old_or_lacks_the_hosts_tools_is_fatal() {
     assert_eq!(frames(&[r#"{"type":"system","subtype":"init","session_id":""}"#]), ["fatal start_failed"]);
-    let settings = Settings { has_host_tools: true, ..Settings::new("claude") };
+    let settings = Settings { host_tools: vec!["tool".into()], ..Settings::new("claude") };
     let failed = INIT.replace("\"cap", r#""mcp_servers":[{"name":"host","status":"failed"}],"cap"#);
     assert_eq!(transcribe(&settings, &["started 1", &failed]).0, ["taken 1", "fatal start_failed"]);
 }

@@ -42,7 +42,7 @@ pub(super) struct Transcript {
 impl Transcript {
     pub(super) fn new(settings: &Settings) -> Self {
         Self {
-            needs_host_tools: settings.has_host_tools,
+            needs_host_tools: settings.has_host_tools(),
             ledger: Ledger::new(settings),
             native: String::new(),
             queued: Vec::new(),

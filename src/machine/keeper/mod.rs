@@ -30,6 +30,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use self::{descendants::Descendants, watch::Watch};
+use super::shim;
 use crate::protocol::launch::Variables;
 
 pub(super) const MARKER: &str = "STEERAGE_KEEPER";
@@ -55,13 +56,16 @@ pub(super) type Report = Result<String, String>;
 #[used]
 #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array.00101"))]
 #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
-static BEFORE_MAIN: extern "C" fn() = become_keeper_if_asked;
+static BEFORE_MAIN: extern "C" fn() = take_over_if_asked;
 
-extern "C" fn become_keeper_if_asked() {
-    if std::env::var_os(MARKER).is_none() {
+extern "C" fn take_over_if_asked() {
+    let served = if std::env::var_os(MARKER).is_some() {
+        io::stdin().as_fd().try_clone_to_owned().and_then(|lifeline| serve(&lifeline.into()))
+    } else if std::env::var_os(shim::ADDRESS).is_some() {
+        shim::serve()
+    } else {
         return;
-    }
-    let served = io::stdin().as_fd().try_clone_to_owned().and_then(|lifeline| serve(&lifeline.into()));
+    };
     if let Err(error) = &served {
         let _ = writeln!(io::stderr(), "the keeper failed: {error}; {MARKER} is not for users to set");
     }

@@ -66,7 +66,11 @@ impl Disk {
                 .unwrap();
         }
         let names = |names: [&str; 2]| names.map(String::from).into();
-        let tools = ToolTraits { deferrable: names(["tool", "again"]), idempotent: vec!["again".into()] };
+        let tools = ToolTraits {
+            deferrable: names(["tool", "again"]),
+            idempotent: vec!["again".into()],
+            are_listed_once: false,
+        };
         conversation.bind("agent", Limits::default(), Arc::new(tools), Arc::default());
         conversation
     }

@@ -1,9 +1,12 @@
-//! A scripted agent that speaks Claude Code's wire, in this process or as a program.
+//! A scripted agent that speaks the wire of Claude Code, Codex or ACP, in this process or as a program.
 //!
 //! Either way it is driven by the real harness, so a test of the fake tests all but the CLI.
 
+mod acp;
+mod codex;
 mod link;
 mod player;
+mod relay;
 
 use std::{
     ffi::OsString,
@@ -14,13 +17,14 @@ use std::{
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use tokio::io::{AsyncRead, AsyncWrite};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use self::{link::Link, player::Player};
 use super::Script;
 use crate::{
-    harness::{Claude, Codec, Harness, McpDialect, Output, Probe},
+    harness::{Codec, Harness, McpDialect, Output, Probe},
     machine::{Process, Spawner, Workspace},
     protocol::{
         launch::{Launch, Opening},
@@ -29,7 +33,7 @@ use crate::{
     runtime::Agent,
 };
 
-const HOME_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
+const HOME_VARIABLES: [&str; 3] = ["STEERAGE_AGENT_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"];
 const PIPE_BYTES: usize = 64 << 10;
 
 impl Agent {
@@ -40,7 +44,7 @@ impl Agent {
 
     /// This agent with all its settings, but with a fake in place of its CLI.
     pub fn played_by(mut self, script: Script) -> Self {
-        (self.harness, self.spawner) = (Arc::new(WithoutLogin), Arc::new(InProcess(script)));
+        (self.harness, self.spawner) = (Arc::new(WithoutLogin(self.harness)), Arc::new(InProcess(script)));
         self
     }
 
@@ -48,16 +52,17 @@ impl Agent {
     /// that calls [`serve_stdio`].
     pub fn fake_command(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         let mut agent = Self::claude().command(command);
-        agent.harness = Arc::new(WithoutLogin);
+        agent.harness = Arc::new(WithoutLogin(agent.harness));
         agent
     }
 }
 
-/// Plays `script` on this process's stdio, as Claude Code would, and returns the code to exit with.
+/// Plays `script` on this process's stdio, on whichever wire the host speaks, and returns the code to exit with.
 ///
 /// Pass that to [`std::process::exit`]: a read of stdin may still be under way.
 pub async fn serve_stdio(script: Script) -> u8 {
-    let (home, args) = (std::env::var_os(HOME_VARIABLE), Vec::from_iter(std::env::args_os()));
+    let (home, args) =
+        (HOME_VARIABLES.iter().find_map(std::env::var_os), Vec::from_iter(std::env::args_os()));
     serve(
         script,
         home.map(PathBuf::from),
@@ -67,7 +72,29 @@ pub async fn serve_stdio(script: Script) -> u8 {
     .await
 }
 
+/// The first line shows which wire the host speaks.
 async fn serve(
+    script: Script,
+    home: Option<PathBuf>,
+    args: &[OsString],
+    (stdin, stdout, stderr): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin, impl AsyncWrite + Unpin),
+) -> u8 {
+    let (mut stdin, mut first) = (BufReader::new(stdin), Vec::new());
+    let _ = stdin.read_until(b'\n', &mut first).await;
+    let (greeting, stdin) =
+        (serde_json::from_slice::<Value>(&first).unwrap_or_default(), AsyncReadExt::chain(&first[..], stdin));
+    if greeting["method"].is_null() {
+        return play(script, home, args, (stdin, stdout, stderr)).await;
+    }
+    let face: Box<dyn relay::Face> = match greeting["params"].get("protocolVersion") {
+        Some(_) => Box::new(acp::Acp::new(args.iter().all(|arg| arg != "--no-http"))),
+        None => Box::new(codex::Codex::default()),
+    };
+    relay::serve(face, script, home.unwrap_or_else(std::env::temp_dir), (stdin, stdout, stderr)).await
+}
+
+/// Plays on Claude Code's wire.
+async fn play(
     script: Script,
     home: Option<PathBuf>,
     args: &[OsString],
@@ -97,7 +124,7 @@ impl Spawner for InProcess {
         let (script, killed) = (self.0.clone(), CancellationToken::new());
         let lifeline = Box::new(killed.clone().drop_guard());
         let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let home = launch.env.get(HOME_VARIABLE).map(PathBuf::from);
+            let home = HOME_VARIABLES.iter().find_map(|name| launch.env.get(*name)).map(PathBuf::from);
             killed.run_until_cancelled(serve(script, home, &launch.args, (stdin.1, stdout.1, stderr.1))).await
         }));
         let exit = task.map(|code| {
@@ -108,24 +135,24 @@ impl Spawner for InProcess {
     }
 }
 
-/// Claude's wire, but nothing of the host's login.
-struct WithoutLogin;
+/// A harness's wire, but nothing of the host's login.
+struct WithoutLogin(Arc<dyn Harness>);
 
 impl Harness for WithoutLogin {
-    fn host_variables(&self) -> &'static [&'static str] {
-        &[]
+    fn host_variables<'a>(&self, _: &'a Settings) -> Vec<&'a str> {
+        Vec::new()
     }
 
-    fn credentials(&self) -> &'static [&'static str] {
-        &[]
+    fn credentials<'a>(&self, _: &'a Settings) -> Vec<&'a str> {
+        Vec::new()
     }
 
     fn mcp_dialect(&self) -> McpDialect {
-        Claude.mcp_dialect()
+        self.0.mcp_dialect()
     }
 
     fn check(&self, settings: &Settings) -> Checked {
-        Claude.check(settings)
+        self.0.check(settings)
     }
 
     fn probes(&self, _: &Settings, _: &Path) -> Vec<Probe> {
@@ -133,6 +160,7 @@ impl Harness for WithoutLogin {
     }
 
     fn open(&self, settings: &Settings, opening: Opening<'_>, out: &mut Output) -> (Launch, Box<dyn Codec>) {
-        Claude.open(settings, opening, out)
+        let (launch, codec) = self.0.open(settings, opening, out);
+        (Launch { links: Vec::new(), ..launch }, codec)
     }
 }

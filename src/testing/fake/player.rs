@@ -91,9 +91,11 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
         loop {
             let (interrupted, has_own_work) = (CancellationToken::new(), self.unprompted.is_some());
             let prompts = self.link.until(|inbox| {
-                inbox.run = interrupted.clone();
                 let prompts = if has_own_work { Vec::new() } else { mem::take(&mut inbox.prompts) };
-                (has_own_work || inbox.is_closed || !prompts.is_empty()).then_some(prompts)
+                let prompts = (has_own_work || inbox.is_closed || !prompts.is_empty()).then_some(prompts)?;
+                // Only now, since an interrupt that finds no run stops nothing.
+                inbox.run = interrupted.clone();
+                Some(prompts)
             });
             let task_end = self.task_end;
             let prompts = tokio::select! {

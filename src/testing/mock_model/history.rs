@@ -1,11 +1,17 @@
-//! Finds what the user wrote among all that Claude Code puts in a request.
+//! Finds what the user wrote among all that an agent puts in a request.
 
 use serde_json::Value;
 
 /// What Claude Code puts before a message that it takes into a running turn.
 const STEER_LABEL: &str = "The user sent a new message while you were working:\n";
-/// How text that Claude Code adds by itself begins.
-const OWN_TEXT: [&str; 3] = ["<system-reminder>", "[Request interrupted by user", "[Image: source:"];
+/// How text that an agent adds by itself begins.
+const OWN_TEXT: [&str; 5] = [
+    "<system-reminder>",
+    "[Request interrupted by user",
+    "[Image: source:",
+    "<environment_context>",
+    "<turn_aborted>",
+];
 
 #[derive(Default)]
 pub(super) struct History {
@@ -18,9 +24,13 @@ pub(super) struct History {
 impl History {
     pub(super) fn read(request: &Value) -> Self {
         let mut history = Self::default();
-        for message in
-            request["messages"].as_array().into_iter().flatten().filter(|it| it["role"] != "assistant")
-        {
+        let messages =
+            ["messages", "input"].into_iter().filter_map(|name| request[name].as_array()).flatten();
+        for message in messages.filter(|it| it["role"] != "assistant" && it["type"] != "reasoning") {
+            if message["type"].as_str().is_some_and(|kind| kind.ends_with("_call_output")) {
+                history.calls_since_prompt += 1;
+                history.last_result = text_of(&message["output"]);
+            }
             let content = &message["content"];
             for block in content.as_array().map_or(std::slice::from_ref(content), Vec::as_slice) {
                 history.read_block(block, message["role"] == "user");

@@ -1,7 +1,9 @@
-//! A scripted stand-in for the Anthropic Messages API, on loopback.
+//! A scripted stand-in for Anthropic's Messages API and OpenAI's Responses API, on loopback.
 
 mod history;
+mod messages;
 mod reply;
+mod responses;
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -30,7 +32,7 @@ use crate::runtime::Agent;
 const KEPT_REQUESTS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 128 << 20;
 
-/// A model that plays a [`Script`], so that the real Claude Code runs with no key and no network.
+/// A model that plays a [`Script`], so that a real agent runs with no key and no network.
 ///
 /// It stops listening when it is dropped. By default a reply reports 100 input and 10 output tokens.
 ///
@@ -75,24 +77,24 @@ impl MockModel {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
         let model = Arc::new(Model { script, requests: Mutex::default(), spent: Mutex::default() });
-        let routes =
-            Router::new().route("/v1/messages", post(answer)).layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES));
+        let routes = Router::new()
+            .route("/v1/messages", post(answer))
+            .route("/messages", post(answer))
+            .route("/responses", post(answer))
+            .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES));
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let server = tokio::spawn(axum::serve(listener, routes.with_state(model.clone())).into_future());
         Ok(Self { url, model, _server: AbortOnDropHandle::new(server) })
     }
 
-    /// The value for `ANTHROPIC_BASE_URL`.
+    /// The value for `ANTHROPIC_BASE_URL` or `OPENAI_BASE_URL`.
     pub fn url(&self) -> &str {
         &self.url
     }
 
     /// Points an agent here, with a dummy key in place of any credential of the host's.
     pub fn connect(&self, agent: Agent) -> Agent {
-        agent
-            .env("ANTHROPIC_BASE_URL", &self.url)
-            .env("ANTHROPIC_API_KEY", "mock-model-dummy-key")
-            .env("NO_PROXY", "127.0.0.1")
+        connect(agent, &self.url)
     }
 
     /// The last 64 requests, oldest first.
@@ -101,9 +103,27 @@ impl MockModel {
     }
 }
 
+/// It sets the variables that the agent's harness knows, or for an ACP agent that has none, Anthropic's.
+pub(super) fn connect(agent: Agent, url: &str) -> Agent {
+    let (harness, settings) = (agent.harness.clone(), agent.settings.clone());
+    let key = harness.credentials(&settings).first().copied().unwrap_or("ANTHROPIC_API_KEY");
+    let base_url = harness.host_variables(&settings).first().copied().unwrap_or("ANTHROPIC_BASE_URL");
+    agent.env(base_url, url).env(key, "mock-model-dummy-key").env("NO_PROXY", "127.0.0.1")
+}
+
 async fn answer(State(model): State<Arc<Model>>, headers: HeaderMap, Json(body): Json<Value>) -> Response {
     let history = History::read(&body);
-    let response = reply::respond(model.next_steps(&history), history.given, &body);
+    // Some agents also ask for a title, in a request that repeats the user's words.
+    let wants_title = body["tools"].get(0).is_none()
+        && body["output_config"]["format"]["schema"]["properties"]["title"].is_object();
+    let steps =
+        if wants_title { vec![Step::say(r#"{"title": "Scripted"}"#)] } else { model.next_steps(&history) };
+    let response = match body.get("input") {
+        Some(_) => {
+            reply::respond(steps, &body, |events, steps| responses::write(events, steps, history.given))
+        }
+        None => messages::respond(steps, history.given, &body),
+    };
     let credential = headers.get("x-api-key").or(headers.get("authorization"));
     let credential = credential.map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
     let mut requests = model.requests.lock();
