@@ -37,6 +37,8 @@ mod settings {
             (Agent::acp(["opencode", "acp"]).budget_usd(1.0), "budget_usd"),
             (Agent::acp(["opencode", "acp"]).output_schema(json!({"type": "object"})), "output_schema"),
             (unknown().deny(["shell"]), "deny"),
+            (Agent::acp(["env", "-i", "opencode", "acp"]).deny(["shell"]), "deny"),
+            (Agent::acp(["my-agent", "opencode.json"]).deny(["shell"]), "deny"),
             (unknown().require_approval(["edit"]), "ask"),
             (unknown().builtin_tools(false), "builtin_tools"),
         ] {

@@ -148,7 +148,14 @@ impl<T: Protocol> RpcCodec<T> {
                 let refusal = || Refusal {
                     code: error["code"].as_i64().unwrap_or(0),
                     message: Vec::from_iter(
-                        [&error["message"], &error["data"]["details"]].into_iter().filter_map(Value::as_str),
+                        [
+                            &error["message"],
+                            &error["data"],
+                            &error["data"]["details"],
+                            &error["data"]["message"],
+                        ]
+                        .into_iter()
+                        .filter_map(Value::as_str),
                     )
                     .join(": "),
                 };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Acp, Codec, Codex, Harness, Output, conformance::open};
 use crate::protocol::{
-    frame::{Command, Frame, Part, Request, WireId},
+    frame::{Command, Frame, Grant, Part, Permission, Request, WireId},
     ndjson::Line,
     settings::Settings,
 };
@@ -201,4 +201,80 @@ fn an_injected_steer_that_a_stop_overtakes_is_given_again() {
     rig.hear(json!({"id": 3, "result": {"stopReason": "cancelled"}}));
     assert_eq!(rig.methods(), ["session/prompt", "_session/steering", "session/cancel", "session/prompt"]);
     assert_eq!(rig.story(), ["taken 1", "finished [1] 0 None", "taken 2"]);
+}
+
+impl Rig {
+    fn update(&mut self, session: &str, update: Value) {
+        self.notify("session/update", json!({"sessionId": session, "update": update}));
+    }
+
+    /// What the host is asked, once it has allowed that; `None` if the agent is answered unasked.
+    fn asks(&mut self, call: Value) -> Option<Permission> {
+        self.hear(json!({"id": 9, "method": "session/request_permission", "params": {"sessionId": "s", "toolCall": call}}));
+        let Some(Frame::Request(Request::Permission(asked))) = self.1.frames.pop() else { return None };
+        self.command(Command::Permit { call_id: asked.call.id.clone(), verdict: Ok(Grant::default()) });
+        Some(asked)
+    }
+}
+
+#[test]
+fn an_acp_call_is_ruled_on_by_all_that_it_would_do() {
+    let mut rig = Rig::acp(false);
+    rig.prompt(1);
+    let shell = |id: &str, input: Value| json!({"toolCallId": id, "kind": "execute", "title": "rm x", "rawInput": input});
+    assert_eq!(rig.asks(shell("a", json!({"command": "ls"}))).unwrap().command.unwrap(), "ls");
+    assert_eq!(rig.asks(shell("a", json!({"command": "ls"}))), None);
+    assert_eq!(rig.asks(shell("a", json!({"command": "rm x"}))).unwrap().command.unwrap(), "rm x");
+    for (id, dir) in [("b", "/etc"), ("c", "../etc")] {
+        assert_eq!(rig.asks(shell(id, json!({"command": "ls", "workdir": dir}))).unwrap().command, None);
+    }
+    assert_eq!(rig.asks(shell("d", Value::Null)).unwrap().call.input["title"], "rm x");
+    let search = |id: &str, pattern: &str| json!({"toolCallId": id, "kind": "search", "rawInput": {"pattern": pattern}});
+    assert_eq!(rig.asks(search("e", "hi")).unwrap().paths, [std::path::Path::new(".")]);
+    assert!(rig.asks(search("f", "/etc/*")).unwrap().paths.is_empty());
+}
+
+#[test]
+fn an_acp_calls_patches_add_up_to_one_call_and_another_sessions_are_ignored() {
+    let mut rig = Rig::acp(false);
+    rig.prompt(1);
+    rig.story();
+    rig.update("other", json!({"sessionUpdate": "agent_message_chunk", "content": {"text": "foreign"}}));
+    rig.update("s", json!({"sessionUpdate": "tool_call", "toolCallId": "a", "title": "x"}));
+    let early = json!([{"content": {"text": "early"}}]);
+    rig.update(
+        "s",
+        json!({"sessionUpdate": "tool_call_update", "toolCallId": "a", "kind": "execute", "content": early}),
+    );
+    for _ in 0..2 {
+        rig.update(
+            "s",
+            json!({"sessionUpdate": "tool_call_update", "toolCallId": "a", "status": "completed"}),
+        );
+    }
+    let story = rig.story();
+    assert!(
+        matches!(&story[..], [start, end] if start.contains("shell") && end.contains("early")),
+        "{story:?}"
+    );
+}
+
+#[test]
+fn only_end_turn_completes_an_acp_run() {
+    for result in [json!({"stopReason": "error"}), Value::Null] {
+        let mut rig = Rig::acp(false);
+        rig.prompt(1);
+        rig.hear(json!({"id": 3, "result": result}));
+        assert!(matches!(rig.1.frames.last(), Some(Frame::Finished(run)) if run.end.is_err()));
+    }
+}
+
+#[test]
+fn a_steer_that_is_confirmed_after_its_runs_answer_is_not_given_again() {
+    let mut rig = Rig::acp(true);
+    (1..=2).for_each(|number| rig.prompt(number));
+    rig.hear(json!({"id": 3, "result": {"stopReason": "end_turn"}}));
+    rig.hear(json!({"id": 4, "result": {"outcome": "injected"}}));
+    assert_eq!(rig.methods(), ["session/prompt", "_session/steering"]);
+    assert_eq!(rig.story(), ["taken 1", "taken 2", "finished [1, 2] 0 None"]);
 }

@@ -10,7 +10,7 @@ use std::{
 use super::place::{Place, create_private};
 use crate::protocol::{
     frame::Permission,
-    launch::Launch,
+    launch::{Hazard, Launch},
     policy::{EDIT, Reach},
 };
 
@@ -62,6 +62,7 @@ impl Workspace {
 
     /// Puts in place the files and links that a launch needs.
     pub(crate) fn furnish(&self, launch: &Launch) -> io::Result<()> {
+        launch.hazards.iter().try_for_each(|hazard| self.rule_out(hazard))?;
         launch.files.iter().try_for_each(|(path, text)| fs::write(path, text))?;
         for (link, target) in &launch.links {
             // It may be a login that the user has since removed.
@@ -69,6 +70,25 @@ impl Workspace {
             if target.exists() {
                 link.parent().map_or(Ok(()), create_private)?;
                 std::os::unix::fs::symlink(target, link)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn rule_out(&self, Hazard { path, holding }: &Hazard) -> io::Result<()> {
+        let is_harmless = |file: &Path| {
+            let is_free = |text: String| !holding.iter().any(|word| text.contains(word));
+            !holding.is_empty() && file.is_file() && fs::read_to_string(file).is_ok_and(is_free)
+        };
+        for dir in self.root.ancestors() {
+            let found = dir.join(path);
+            if found.exists() && !is_harmless(&found) {
+                let problem =
+                    "may have plugins, which the agent would run unasked; remove them, or use another agent";
+                return Err(io::Error::other(format!("{} {problem}", found.display())));
+            }
+            if dir.join(".git/HEAD").is_file() {
+                break;
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use super::{
 };
 
 /// Files and directories whose contents other programs run unasked.
-const RUN_BY_OTHERS: [&str; 12] = [
+const RUN_BY_OTHERS: [&str; 14] = [
     ".git",
     ".gitconfig",
     ".gitmodules",
@@ -25,6 +25,8 @@ const RUN_BY_OTHERS: [&str; 12] = [
     ".claude",
     ".codex",
     ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
 ];
 
 /// Names one write of a prompt. It is never used twice, even for the same message.

@@ -22,6 +22,16 @@ pub(crate) struct Launch {
     pub files: Vec<(PathBuf, String)>,
     /// Each first path is made a link to the second, if that exists. This is how a login is shared.
     pub links: Vec<(PathBuf, PathBuf)>,
+    /// What the agent would load as code from its workspace or a directory above, and cannot be told not to.
+    pub hazards: &'static [Hazard],
+}
+
+#[derive(serde::Deserialize)]
+pub(crate) struct Hazard {
+    pub path: PathBuf,
+    /// If there are any, a file is harmless unless it holds one of these.
+    #[serde(default)]
+    pub holding: Vec<String>,
 }
 
 impl Launch {
@@ -36,6 +46,7 @@ impl Launch {
             piped: Variables::new(),
             files: Vec::new(),
             links: Vec::new(),
+            hazards: &[],
         }
     }
 }

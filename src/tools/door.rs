@@ -31,7 +31,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
     sync::{mpsc, oneshot},
     task::JoinSet,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -58,7 +58,7 @@ struct Shared {
     /// Requests get ids of ours, since a process may have several clients. Each is kept with the client's own.
     waiting: Mutex<HashMap<u64, (Value, oneshot::Sender<Value>)>>,
     last_id: AtomicU64,
-    has_warned: AtomicBool,
+    warned_at: Mutex<Option<Instant>>,
 }
 
 impl Door {
@@ -72,7 +72,7 @@ impl Door {
             inbound,
             waiting: Mutex::default(),
             last_id: AtomicU64::new(0),
-            has_warned: AtomicBool::new(false),
+            warned_at: Mutex::default(),
         });
         let listening = AbortOnDropHandle::new(tokio::spawn(listen(listener, shared.clone())));
         Ok((Self { shared, _listening: listening }, messages))
@@ -135,7 +135,9 @@ impl Shared {
         let value = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
         let offered = value(header::AUTHORIZATION).strip_prefix(b"Bearer ").unwrap_or_default();
         if !bool::from(offered.ct_eq(self.token.as_bytes())) {
-            if !self.has_warned.swap(true, Relaxed) {
+            let mut warned_at = self.warned_at.lock();
+            if warned_at.is_none_or(|time| time.elapsed() >= Duration::from_mins(1)) {
+                *warned_at = Some(Instant::now());
                 tracing::warn!(door = %self.address, "a request for the host's tools had no valid token");
             }
             return Some((StatusCode::UNAUTHORIZED, "the token is missing or wrong"));

@@ -2,15 +2,20 @@
 //!
 //! ACP has no standard way to do either. The table is `known.json`, and nothing else names an agent.
 
-use std::{path::Path, sync::LazyLock};
+use std::{ffi::OsStr, path::Path, sync::LazyLock};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
     harness::rpc::take,
-    protocol::{launch::Launch, settings::Settings},
+    protocol::{
+        launch::{Hazard, Launch},
+        settings::Settings,
+    },
 };
+
+const RUNNERS: [&str; 3] = ["npx", "bunx", "pnpx"];
 
 static TABLE: LazyLock<Vec<Known>> =
     LazyLock::new(|| serde_json::from_str(include_str!("known.json")).expect("the table is valid"));
@@ -18,7 +23,7 @@ static TABLE: LazyLock<Vec<Known>> =
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Known {
-    /// The file or package that a word of `command` names.
+    /// The program that `command` starts, or the package that it has a runner start.
     pub program: String,
     pub version: String,
     pub credentials: Vec<String>,
@@ -27,6 +32,8 @@ pub(super) struct Known {
     /// It may ask about a call before it has reported the call's input.
     #[serde(default)]
     pub asks_early: bool,
+    #[serde(default)]
+    hazards: Vec<Hazard>,
     /// Variables that are set to the session's own directory.
     dirs: Vec<String>,
     /// Where the agent looks for its login in that directory, and where that is in the user's.
@@ -38,18 +45,20 @@ pub(super) struct Known {
 
 impl Known {
     pub(super) fn of(settings: &Settings) -> Option<&'static Self> {
-        let names = |program: &str| {
-            let mut parts = settings.command.iter().flat_map(|word| Path::new(word).file_name()?.to_str());
-            parts.any(|name| {
-                name.split(['@', '.'])
-                    .next()
-                    .is_some_and(|name| name.strip_suffix("-ai").unwrap_or(name) == program)
-            })
-        };
-        TABLE.iter().find(|known| names(&known.program))
+        let mut words =
+            settings.command.iter().filter(|word| !word.as_encoded_bytes().starts_with(b"-")).map(|word| {
+                let name = Path::new(word).file_name().and_then(OsStr::to_str).unwrap_or_default();
+                name.split_once('@').map_or(name, |(package, _)| package)
+            });
+        // Any other wrapper may drop the variables that hold the switches.
+        let program = words
+            .next()
+            .and_then(|first| if RUNNERS.contains(&first) { words.next() } else { Some(first) })?;
+        TABLE.iter().find(|known| program.strip_suffix("-ai").unwrap_or(program) == known.program)
     }
 
-    pub(super) fn apply(&self, settings: &Settings, home: &Path, launch: &mut Launch) {
+    pub(super) fn apply(&'static self, settings: &Settings, home: &Path, launch: &mut Launch) {
+        launch.hazards = &self.hazards;
         launch.links.extend(
             launch
                 .env

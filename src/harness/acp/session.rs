@@ -51,6 +51,8 @@ pub(super) struct Session {
     takes_images: bool,
     /// The session's cost as last reported, which spans processes, and as it was at the end of the last run.
     cost_usd: (Option<f64>, f64),
+    /// A hash of the instructions: those that the conversation has, and those that it is to have.
+    instructions: (String, String),
     calls: Calls,
     /// The ids and parameters of requests for permission whose calls have no input yet.
     unruled: Vec<(Value, Value)>,
@@ -72,6 +74,8 @@ struct OpenRun {
     is_stopping: bool,
     /// A steer was turned down, so later ones must not overtake it.
     refuses_steers: bool,
+    /// Its answer, while it is not known whether a steer was part of it.
+    answer: Option<Result<Value, Refusal>>,
 }
 
 /// The message or thought being written.
@@ -117,19 +121,24 @@ impl Session {
             json!({"protocolVersion": VERSION, "clientCapabilities": {}, "clientInfo": client}),
             out,
         );
+        let (setup, note) =
+            (Setup::new(settings, opening), opening.resume.map_or("", |native| split_native(native).1));
+        let (cost_usd, has) = note.split_once('/').unwrap_or_default();
+        let wanted = format!(
+            "{:.16}",
+            blake3::hash(setup.instructions.as_deref().unwrap_or_default().as_bytes()).to_hex()
+        );
         Self {
             rpc,
-            setup: Setup::new(settings, opening),
+            setup,
+            instructions: (has.into(), wanted),
             unapplied: VecDeque::new(),
             id: String::new(),
             is_ready: false,
             takes_steers: false,
             takes_images: false,
-            cost_usd: (
-                None,
-                opening.resume.and_then(|native| split_native(native).1.parse().ok()).unwrap_or(0.0),
-            ),
-            calls: Calls::new(settings),
+            cost_usd: (None, cost_usd.parse().unwrap_or(0.0)),
+            calls: Calls::new(settings, opening.workspace),
             unruled: Vec::new(),
             unwritten: VecDeque::new(),
             offered: Vec::new(),
@@ -161,6 +170,9 @@ impl Session {
 
     fn opened(&mut self, session: &Value, out: &mut Output) {
         self.id = self.setup.resume.clone().unwrap_or_else(|| text(&session["sessionId"]).into());
+        if self.id.is_empty() {
+            return fail_start("the agent opened a session with no id; check that it speaks ACP", out);
+        }
         match self.setup.setting_requests(&self.id, session) {
             Ok(requests) => {
                 self.unapplied = requests.into();
@@ -181,6 +193,7 @@ impl Session {
     }
 
     fn write_prompts(&mut self, out: &mut Output) {
+        self.end_answered_run(out);
         // One at a time, so that they keep their order whatever the agent answers.
         if !self.is_ready || self.unwritten.is_empty() || !self.offered.is_empty() {
             return;
@@ -192,6 +205,7 @@ impl Session {
                     .setup
                     .instructions
                     .take()
+                    .filter(|_| self.instructions.0 != self.instructions.1)
                     .map(|text| format!("Instructions from the program that hosts you:\n\n{text}"));
                 let prompt = self.blocks(instructions.map(Part::Text).iter().chain(parts.iter().flatten()));
                 self.rpc.call(
@@ -232,7 +246,7 @@ impl Session {
     }
 
     fn native(&self) -> Frame {
-        Frame::Native(format!("{} {}", self.id, self.cost_usd.1))
+        Frame::Native(format!("{} {}/{}", self.id, self.cost_usd.1, self.instructions.0))
     }
 
     fn steer_answered(&mut self, wire: WireId, is_injected: bool) {
@@ -280,8 +294,11 @@ impl Session {
         }
     }
 
-    fn end_run(&mut self, answer: Result<Value, Refusal>, out: &mut Output) {
-        let Some(mut run) = self.run.take() else { return };
+    fn end_answered_run(&mut self, out: &mut Output) {
+        let Some(mut run) = self.run.take_if(|run| run.answer.is_some() && self.offered.is_empty()) else {
+            return;
+        };
+        let Some(answer) = run.answer.take() else { return };
         let reason = answer.as_ref().map_or("", |result| text(&result["stopReason"]));
         // Some agents say `end_turn` of a run that they cancelled.
         let is_stopped = run.is_stopping || reason == "cancelled";
@@ -292,12 +309,14 @@ impl Session {
             (_, "max_turn_requests") => {
                 Err(Failure::permanent(FailureCode::MaxTurns, "the agent reached its limit of requests"))
             }
-            (_, "refusal" | "max_tokens") => {
-                Err(Failure::permanent(FailureCode::Provider, format!("the model stopped: {reason}")))
-            }
-            _ => Ok(Answer { output: run.said, result: None }),
+            (_, "end_turn") => Ok(Answer { output: run.said, result: None }),
+            _ => Err(Failure::permanent(
+                FailureCode::Provider,
+                format!("the agent stopped with no answer; its stopReason is {reason:.80?}"),
+            )),
         };
         if end.is_ok() {
+            self.instructions.0.clone_from(&self.instructions.1);
             let steers = self.injected.drain(..).map(|(wire, _)| wire);
             run.prompts.extend(steers.inspect(|wire| out.frames.push(Frame::Taken(*wire))));
         }
@@ -327,7 +346,10 @@ struct Notification<'a> {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Params<'a> {
+    #[serde(borrow)]
+    session_id: Cow<'a, str>,
     #[serde(borrow)]
     update: Chunk<'a>,
 }
@@ -365,11 +387,18 @@ impl Protocol for Session {
             Command::Yield => self.stop(out),
             Command::Permit { call_id, verdict } => {
                 verdict.iter().for_each(|_| self.calls.allow(&call_id));
-                self.rpc.permit(
-                    &call_id,
-                    |options| choose(&options, if verdict.is_ok() { "allow_once" } else { "reject_once" }),
-                    out,
-                );
+                let (kind, mut is_offered) =
+                    (if verdict.is_ok() { "allow_once" } else { "reject_once" }, true);
+                let answer = |options| {
+                    is_offered = items(&options).any(|option| option["kind"] == kind);
+                    choose(&options, kind)
+                };
+                self.rpc.permit(&call_id, answer, out);
+                if verdict.is_ok() && !is_offered {
+                    out.noise(
+                        "an allowed call was refused, since the agent offers no way to allow it only once",
+                    );
+                }
             }
             Command::Mcp(_) => {}
         }
@@ -377,14 +406,18 @@ impl Protocol for Session {
     }
 
     fn delta(&mut self, line: &str, out: &mut Output) -> bool {
-        let Ok(Notification { params: Params { update } }) = serde_json::from_str(line) else { return false };
+        let Ok(Notification { params: Params { session_id, update } }) = serde_json::from_str(line) else {
+            return false;
+        };
         let voice = match update.session_update {
             "agent_message_chunk" => Voice::Message,
             "agent_thought_chunk" => Voice::Thought,
             _ => return false,
         };
         // With no run, it is the replay of a session that is being loaded.
-        if let Some(run) = self.run.as_mut().filter(|_| !update.content.text.is_empty()) {
+        if let Some(run) =
+            self.run.as_mut().filter(|_| session_id == self.id && !update.content.text.is_empty())
+        {
             run.write(voice, update.message_id, &update.content.text, out);
         }
         true
@@ -404,7 +437,9 @@ impl Protocol for Session {
             (Purpose::Set(key), Err(refusal)) => {
                 fail_start(&format!("the agent refused its `{key}`: {refusal}"), out)
             }
-            (Purpose::Prompt, answer) => self.end_run(answer, out),
+            (Purpose::Prompt, answer) => {
+                self.run.iter_mut().zip([answer]).for_each(|(run, answer)| run.answer = Some(answer))
+            }
             (Purpose::Steer(wire), answer) => {
                 self.steer_answered(wire, answer.is_ok_and(|it| it["outcome"] == "injected"))
             }
@@ -419,6 +454,7 @@ impl Protocol for Session {
     fn notification(&mut self, method: &str, params: Value, out: &mut Output) -> bool {
         let update = &params["update"];
         match (method, text(&update["sessionUpdate"]), &mut self.run) {
+            ("session/update", ..) if params["sessionId"] != self.id => {}
             ("session/update", "tool_call" | "tool_call_update", Some(run)) => {
                 if update["sessionUpdate"] == "tool_call" {
                     run.end_text(false, out);

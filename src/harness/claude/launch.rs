@@ -97,7 +97,7 @@ pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch 
         env.insert("CLAUDE_ENV_FILE".into(), path.clone().into());
         files.push((path, format!("unset {AUTH_TOKEN}\n")));
     }
-    Launch { program, args, env, piped, files, links }
+    Launch { program, args, env, piped, files, links, hazards: &[] }
 }
 
 pub(super) fn initialize_request(settings: &Settings, opening: Opening<'_>) -> Value {

@@ -97,6 +97,7 @@ pub(super) fn failure(error: &Value) -> Failure {
             FailureCode::Auth,
             format!("{words}; check OPENAI_API_KEY, or run `codex login`"),
         ),
+        ("other", _) if words.contains("invalid_request") => Failure::permanent(FailureCode::Provider, words),
         (
             "usageLimitExceeded" | "rateLimitExceeded" | "serverOverloaded" | "internalServerError" | "other",
             _,
