@@ -1,6 +1,6 @@
 //! How the runtime's costs grow with its sessions and their logs. It prints figures and judges none.
 //!
-//! `cargo bench --bench scale` runs all; a name after `--` runs one of `pool`, `sleepers` and `wake`.
+//! `cargo bench --bench scale` runs all; a name after `--` runs one of `pool`, `sleepers`, `wake` and `waiters`.
 
 use std::{
     env,
@@ -10,7 +10,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
-use steerage::{Agent, Builder, Runtime, Session, testing::Script};
+use steerage::{Agent, Builder, Runtime, Session, Wait, WaitFor, testing::Script};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -33,6 +33,9 @@ async fn main() -> Result<()> {
     }
     if is_wanted("wake") {
         wake().await?;
+    }
+    if is_wanted("waiters") {
+        waiters().await?;
     }
     Ok(())
 }
@@ -144,4 +147,68 @@ fn memory_kib(key: &str) -> Result<u64> {
     let value =
         status.lines().find(|line| line.starts_with(key)).and_then(|line| line.split_whitespace().nth(1));
     Ok(value.ok_or("no memory figure")?.parse()?)
+}
+
+async fn waiters() -> Result<()> {
+    for events in [100, 100_000] {
+        let dir = tempfile::tempdir()?;
+        let runtime = in_process(dir.path()).start().await?;
+        let sessions =
+            (0..16).map(|nth| runtime.session(nth.to_string())).collect::<steerage::Result<Vec<_>>>()?;
+        for session in &sessions {
+            let label = |nth: u32| session.set_labels([("n", nth.to_string())]);
+            stream::iter((0..events).map(Ok)).try_for_each_concurrent(200, label).await?;
+        }
+        let (mut commits, mut wakes, mut cursors) = (Vec::new(), Vec::new(), [u64::from(events); 16]);
+        for nth in 0..16 * SAMPLES {
+            let (session, wait) = (
+                &sessions[nth % 16],
+                (0..16).fold(Wait::new(), |wait, nth| wait.target(nth.to_string(), cursors[nth])),
+            );
+            let waiter = runtime.clone();
+            let waiting = tokio::spawn(async move {
+                (waiter.wait(&wait.wait_for(WaitFor::Completion)).await, Instant::now())
+            });
+            tokio::time::sleep(Duration::from_millis(3)).await;
+            // A pause is one commit, and an event that ends a wait. The call returns once that is stored.
+            session.pause().await?;
+            let stored = Instant::now();
+            let (result, woken) = waiting.await?;
+            cursors[nth % 16] = result?.changed[0].latest_sequence;
+            wakes.push(woken.saturating_duration_since(stored).as_secs_f64() * 1e6);
+            let before = commit_totals(&runtime).await;
+            session.resume().await?;
+            let after = commit_totals(&runtime).await;
+            commits.push((after.0 - before.0) / (after.1 - before.1) * 1e6);
+        }
+        let (wake, commit) = (median(wakes), median(commits));
+        println!(
+            "waiters: with {events} events in each of 16 logs, one returns {wake:.0} µs after the commit, which takes {commit:.0} µs"
+        );
+
+        let wait = (0..16).fold(Wait::new(), |wait, nth| wait.target(nth.to_string(), u64::from(u32::MAX)));
+        let idle = try_join_all((0..1_000).map(|_| runtime.wait(&wait)));
+        let measure = async {
+            let used = || nix::time::ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from);
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            let before = used()?;
+            tokio::time::sleep(Duration::from_secs(5)).await;
+            nix::Result::Ok((used()? - before).as_secs_f64() / 5.0)
+        };
+        tokio::select! {
+            _ = idle => return Err("a waiter returned".into()),
+            share = measure => println!("waiters: 1,000 that are idle use {:.3}% of a core", share? * 100.0),
+        }
+    }
+    Ok(())
+}
+
+/// The time that the store's commits have taken, and their count.
+async fn commit_totals(runtime: &Runtime) -> (f64, f64) {
+    let metrics = runtime.metrics().await;
+    let value = |end: &str| {
+        let line = metrics.lines().find(|line| line.starts_with("steerage_commit") && line.contains(end));
+        line.and_then(|line| line.rsplit(' ').next()?.parse().ok()).unwrap_or(f64::NAN)
+    };
+    (value("seconds_sum"), value("seconds_count"))
 }

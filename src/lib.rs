@@ -49,6 +49,8 @@ mod machine;
 
 mod tools;
 
+mod orchestration;
+
 mod actors;
 
 mod runtime;
@@ -68,6 +70,11 @@ pub use schemars;
 
 pub use crate::{
     actors::{Role, SessionGauge, Tree},
+    orchestration::{
+        EventSummary, SESSION_WAIT_COMPLETION_EVENT_TYPES, SESSION_WAIT_DEFAULT_SECONDS,
+        SESSION_WAIT_EVENT_TYPES, SESSION_WAIT_EVENTS_PER_TARGET, SESSION_WAIT_MAX_SECONDS,
+        SESSION_WAIT_MAX_TARGETS, SummaryFailure, TargetChanges, Wait, WaitFor, WaitResult,
+    },
     protocol::*,
     runtime::{Agent, Builder, Events, Message, Outgoing, Pending, Runtime, Session, Sessions, Steer},
     tools::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput},

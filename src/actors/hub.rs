@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -28,9 +28,11 @@ use super::{
 };
 use crate::{
     machine::{Place, Workspace},
+    orchestration::Link,
     protocol::{Error, Result, SessionId, Timestamp},
     state::{Command, Input, Receipt, slots::Ticket},
-    store::Store,
+    store::{SessionQuery, Store},
+    tools::Toolbox,
 };
 
 /// How long a command may take. Even a wedged actor is replaced well within this.
@@ -65,6 +67,9 @@ pub(crate) struct Hub {
     /// Wakes those who read the log of all sessions.
     pub stored: Notify,
     pub closed: CancellationToken,
+    /// For outside MCP clients, once one has come.
+    pub outside_tools: OnceLock<Arc<Toolbox>>,
+    pub link: Link,
     pub(super) metrics: Metrics,
     pub(super) started_at: Timestamp,
     agents: BTreeMap<String, Arc<Profile>>,
@@ -83,8 +88,15 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(settings: HubSettings, store: Arc<dyn Store>, agents: Vec<Profile>) -> Self {
+    pub(crate) fn new(
+        settings: HubSettings,
+        store: Arc<dyn Store>,
+        agents: Vec<Profile>,
+        link: Link,
+    ) -> Self {
         Self {
+            link,
+            outside_tools: OnceLock::new(),
             store,
             stored: Notify::new(),
             closed: CancellationToken::new(),
@@ -148,6 +160,28 @@ impl Hub {
         if !seat.session.send(session::Message::Mail) {
             self.root.send(root::Message::Wake(seat.clone()));
         }
+    }
+
+    /// Has a session read its inbox.
+    pub(super) fn ring(&self, seat: &Arc<Seat>) {
+        seat.mailbox.ring();
+        self.wake(seat);
+    }
+
+    /// Erases a session and all below it, and returns once they are gone. After a crash their inboxes finish this.
+    pub(crate) async fn erase(&self, seat: &Arc<Seat>, letter: Letter) -> Result<()> {
+        self.submit(seat, letter).await?;
+        let query = SessionQuery {
+            parent: Some(seat.id().to_string()),
+            limit: usize::MAX,
+            ..SessionQuery::default()
+        };
+        for child in self.store.sessions(query).await? {
+            let letter =
+                Letter { command: Command::Erase { if_idle_since: None }, agent: None, may_repeat: false };
+            Box::pin(self.erase(&self.seat(child.id), letter)).await?;
+        }
+        Ok(())
     }
 
     /// Lets running turns finish, then stops the rest so that they go on at the next start.

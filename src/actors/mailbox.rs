@@ -40,6 +40,8 @@ pub(super) struct Mailbox {
 struct Entries {
     decided: VecDeque<(Entry, Revision, Result<Receipt>)>,
     unread: VecDeque<Entry>,
+    /// The session's inbox in the store may hold something new.
+    is_rung: bool,
 }
 
 impl Default for Mailbox {
@@ -55,6 +57,14 @@ impl Mailbox {
         let (reply, answer) = oneshot::channel();
         self.entries.lock().unread.push_back(Entry { letter, reply, _room: room });
         answer
+    }
+
+    pub(super) fn ring(&self) {
+        self.entries.lock().is_rung = true;
+    }
+
+    pub(super) fn take_ring(&self) -> bool {
+        std::mem::take(&mut self.entries.lock().is_rung)
     }
 
     pub(super) fn peek(&self) -> Option<Letter> {
@@ -90,7 +100,7 @@ impl Mailbox {
     }
 
     pub(super) fn refuse_all(&self, error: &Error) {
-        let Entries { decided, unread } = std::mem::take(&mut *self.entries.lock());
+        let Entries { decided, unread, .. } = std::mem::take(&mut *self.entries.lock());
         for entry in decided.into_iter().map(|(entry, ..)| entry).chain(unread) {
             let _ = entry.reply.send(Err(error.clone()));
         }
@@ -98,6 +108,6 @@ impl Mailbox {
 
     pub(super) fn is_empty(&self) -> bool {
         let entries = self.entries.lock();
-        entries.decided.is_empty() && entries.unread.is_empty()
+        entries.decided.is_empty() && entries.unread.is_empty() && !entries.is_rung
     }
 }

@@ -8,13 +8,13 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Hub,
+    Hub, Seat,
     hub::Phase,
     node::{Address, Alarm, Behavior, Handled, Id},
     retention, session,
 };
 use crate::{
-    protocol::Timestamp,
+    protocol::{SessionId, Timestamp},
     state::{
         Demand,
         slots::{Slots, Ticket},
@@ -100,13 +100,28 @@ impl Pool {
         };
         self.has_looked = true;
         for id in due.sessions {
-            let seat =
-                if self.hub.settings.wake_all { Some(self.hub.seat(id)) } else { self.hub.seats.get(&id) };
-            seat.inspect(|seat| self.hub.wake(seat));
+            self.seat_to_wake(id).await.inspect(|seat| self.hub.wake(seat));
+        }
+        for id in due.addressed {
+            self.seat_to_wake(id).await.inspect(|seat| self.hub.ring(seat));
         }
         if let Some(time) = due.next {
             self.look_at(time);
         }
+    }
+
+    /// Unless all are woken, a caller must hold the session or one above it.
+    async fn seat_to_wake(&self, id: SessionId) -> Option<Arc<Seat>> {
+        let is_held = |id: &SessionId| self.hub.settings.wake_all || self.hub.seats.get(id).is_some();
+        // One that has no row is a child that was about to be created.
+        let is_wanted = is_held(&id)
+            || self
+                .hub
+                .store
+                .info(&id)
+                .await
+                .is_ok_and(|info| info.is_none_or(|it| it.ancestors.iter().any(is_held)));
+        is_wanted.then(|| self.hub.seat(id))
     }
 
     fn look_at(&mut self, time: Timestamp) {

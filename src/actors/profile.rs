@@ -1,10 +1,14 @@
 //! An agent, checked and ready to run.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
 
 use crate::{
     harness::Harness,
     machine::{Spawner, WorkspaceKind},
+    orchestration::{Link, goal_tools},
     protocol::{
         Overrides,
         redact::Redactor,
@@ -28,6 +32,9 @@ pub(crate) struct Profile {
     pub spares: usize,
     /// Knows the secrets of every agent of the runtime.
     pub redactor: Arc<Redactor>,
+    pub link: Link,
+    /// Made when a session first needs them.
+    pub goal_tools: Arc<OnceLock<Option<Toolbox>>>,
 }
 
 impl Profile {
@@ -55,8 +62,21 @@ impl Profile {
         Arc::new(profile)
     }
 
+    /// The agent as a session that has a goal has it.
+    pub(super) fn with_goal_tools(&self) -> Arc<Self> {
+        let (mut profile, Settings { policy, limits, .. }) = (self.clone(), &self.settings);
+        let tools = self
+            .goal_tools
+            .get_or_init(|| Toolbox::new(goal_tools(&self.link), policy, limits.tool_timeout).ok());
+        if let Some(tools) = tools {
+            profile.toolbox = Arc::new(self.toolbox.with(tools));
+            profile.settings.host_tools.extend(tools.tools().map(|tool| tool.name().into()));
+        }
+        Arc::new(profile)
+    }
+
     /// Whether the harness could enforce this cap.
-    pub(super) fn check_budget(&self, dollars: f64) -> Checked {
+    pub(crate) fn check_budget(&self, dollars: f64) -> Checked {
         let mut settings = self.settings.clone();
         settings.limits.budget_usd = Some(dollars);
         self.harness.check(&settings)

@@ -73,9 +73,13 @@ impl Pump {
     ) {
         let ended = |status: &str| Exit::Ended { status: status.into(), stderr_tail: String::new() };
         let life = async {
-            match self.kill.run_until_cancelled(Box::pin(self.start(start, is_spare))).await {
+            let starting = async {
+                self.set_up(is_spare).await.map_err(Exit::SetupFailed)?;
+                self.start(start, is_spare).await.map_err(Exit::NotStarted)
+            };
+            match self.kill.run_until_cancelled(Box::pin(starting)).await {
                 Some(Ok((process, wire))) => self.attend(process, &wire, commands).await,
-                Some(Err(failure)) => Exit::NotStarted(failure),
+                Some(Err(exit)) => exit,
                 None => ended("it was stopped as it started"),
             }
         };
@@ -93,6 +97,14 @@ impl Pump {
     }
 
     /// This blocks.
+    pub(super) fn create_workspace(&self, is_spare: bool) -> io::Result<()> {
+        if !is_spare {
+            self.workspace.place.claim()?;
+        }
+        self.workspace.create()
+    }
+
+    /// This blocks.
     fn prepare(
         &self,
         start: &Start,
@@ -100,10 +112,7 @@ impl Pump {
         door: Option<&Doorway>,
     ) -> io::Result<(Launch, Box<dyn Codec>, Output)> {
         let Self { agent, workspace, .. } = self;
-        if !is_spare {
-            workspace.place.claim()?;
-        }
-        workspace.create()?;
+        self.create_workspace(is_spare)?;
         let instructions = self.project_instructions()?;
         let opening = Opening {
             workspace: workspace.root(),
@@ -116,8 +125,7 @@ impl Pump {
         };
         let mut out = Output::default();
         let (mut launch, codec) = agent.harness.open(&agent.settings, opening, &mut out);
-        // Or git would take a managed workspace for part of a repository around `data_dir`.
-        launch.env.extend(workspace.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into())));
+        launch.env.extend(workspace.git_ceiling());
         workspace.furnish(&launch)?;
         if is_spare {
             self.instructions.get_or_init(|| instructions);
@@ -286,7 +294,7 @@ impl Pump {
     }
 }
 
-async fn keep_tail(mut stderr: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
+pub(super) async fn keep_tail(mut stderr: impl AsyncRead + Unpin, tail: &mut Vec<u8>) {
     let mut keep = |chunk: &[u8]| {
         tail.extend_from_slice(&chunk[chunk.len().saturating_sub(STDERR_TAIL_BYTES)..]);
         tail.drain(..tail.len().saturating_sub(STDERR_TAIL_BYTES));

@@ -79,7 +79,16 @@ impl Client {
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Result<T, CliError> {
-        self.read(self.request(Method::POST, path)?.json(body)).await
+        self.write(Method::POST, path, body).await
+    }
+
+    pub(crate) async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &[&str],
+        body: &Value,
+    ) -> Result<T, CliError> {
+        self.read(self.request(method, path)?.json(body)).await
     }
 
     pub(crate) async fn delete(&self, path: &[&str]) -> Result<Value, CliError> {

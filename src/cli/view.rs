@@ -95,7 +95,19 @@ impl View {
                     &format!("‖ waiting out the provider's rate limit, until {earliest_reset_at}"),
                 );
             }
-            EventKind::Paused { reason, .. } => {
+            EventKind::WaitStarted { reason, .. } => {
+                self.line(NOTICE, &format!("‖ waiting for input: {}", summary(reason)))
+            }
+            EventKind::InputPending { kind, source: Some(source), .. } => {
+                self.line(DIM, &format!("← {kind} from {source}"))
+            }
+            EventKind::GoalSet { text, .. } | EventKind::GoalUpdated { text, .. } => {
+                self.line(DIM, &format!("◎ the goal: {}", summary(text)))
+            }
+            EventKind::GoalPaused { reason, .. } => {
+                self.line(NOTICE, &format!("‖ the goal is paused: {reason}"))
+            }
+            EventKind::Paused { reason, terminal: false, .. } => {
                 self.line(NOTICE, &format!("‖ the session is paused: {reason}"))
             }
             EventKind::TurnFailed { failure, .. } => self.line(BAD, &format!("✗ {failure}")),

@@ -85,7 +85,8 @@ pub(crate) struct McpDialect {
 }
 
 impl McpDialect {
-    const DOOR: Self = Self { uses_door: true, lists_again: false, call_id_key: None, large_results: None };
+    pub(crate) const DOOR: Self =
+        Self { uses_door: true, lists_again: false, call_id_key: None, large_results: None };
 }
 
 /// Refuses the first of these settings that is stated, as one that this harness cannot honour.

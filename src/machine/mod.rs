@@ -1,5 +1,6 @@
 //! Where a session's files and its agent's process live.
 
+mod files;
 mod keeper;
 mod local;
 mod place;

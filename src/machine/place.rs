@@ -40,6 +40,11 @@ impl Place {
         self.dir.join("lock")
     }
 
+    /// Exists once the agent's `setup` command has succeeded here.
+    pub(crate) fn setup_marker(&self) -> PathBuf {
+        self.dir.join("set-up")
+    }
+
     pub(crate) fn mark_unclaimed(&self) -> io::Result<()> {
         self.marker.parent().map_or(Ok(()), create_private)?;
         File::create(&self.marker).map(drop)

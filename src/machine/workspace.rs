@@ -55,6 +55,11 @@ impl Workspace {
         Some(self.place.dir()).filter(|dir| self.root.starts_with(dir))
     }
 
+    /// Without this variable, git would take a managed workspace for part of a repository around `data_dir`.
+    pub(crate) fn git_ceiling(&self) -> Option<(String, std::ffi::OsString)> {
+        self.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into()))
+    }
+
     pub(crate) fn create(&self) -> io::Result<()> {
         create_private(&self.place.home())?;
         if self.ceiling().is_some() { create_private(&self.root) } else { fs::read_dir(&self.root).map(drop) }

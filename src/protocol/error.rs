@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::{
-    CallId, Failure, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, RequestId, RequestOutcome, SessionId,
+    CallId, Failure, MAX_GOAL_BYTES, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, RequestId,
+    RequestOutcome, SessionId,
 };
 
 /// A result whose error is usually [`Error`].
@@ -61,6 +62,20 @@ pub enum Error {
         /// The agent that the call named.
         asked: String,
     },
+    /// No session has this id.
+    #[error("there is no session {0:?}; list the sessions to find its id")]
+    UnknownSession(SessionId),
+    /// A wait has no targets, too many or a repeated one, or a limit out of range.
+    #[error("the wait is invalid: {0}")]
+    InvalidWait(&'static str),
+    /// The text of a goal is blank, or over [`MAX_GOAL_BYTES`].
+    #[error(
+        "a goal's text must say something, in at most {MAX_GOAL_BYTES} bytes; put detail in a message or a file"
+    )]
+    InvalidGoal,
+    /// The session has no goal, or only one that is completed.
+    #[error("the session has no goal that is still open; set one first")]
+    NoGoal,
     /// No approval or question has this id.
     #[error("there is no approval or question {0:?}; list the pending ones to find its id")]
     UnknownRequest(RequestId),
@@ -138,6 +153,10 @@ impl Error {
             Self::UnknownAgent { .. } => "unknown_agent",
             Self::AgentRequired { .. } => "agent_required",
             Self::AgentMismatch { .. } => "agent_mismatch",
+            Self::UnknownSession(_) => "unknown_session",
+            Self::InvalidWait(_) => "invalid_wait",
+            Self::InvalidGoal => "invalid_goal",
+            Self::NoGoal => "no_goal",
             Self::UnknownRequest(_) => "unknown_request",
             Self::RequestSettled(..) => "request_settled",
             Self::InvalidAnswer(..) => "invalid_answer",

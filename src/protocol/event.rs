@@ -8,8 +8,8 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use super::{
-    Approval, CallId, Content, Failure, MessageId, Mode, Question, RequestId, RequestOutcome, SessionId,
-    Timestamp, TurnId,
+    Actor, Approval, CallId, Content, Failure, InputKind, MessageId, Mode, Question, RequestId,
+    RequestOutcome, SessionId, Timestamp, TurnId,
 };
 
 /// One fact from a session's log, or one live delta.
@@ -62,14 +62,14 @@ pub enum EventKind {
     MessageCancelled {
         /// The message.
         message_id: MessageId,
-        /// `withdrawn` or `cancelled`.
+        /// `withdrawn` or `cancelled`; for an input, also `read` or `superseded`.
         reason: String,
     },
     /// A turn has a slot and begins work. A turn that is stopped before that has only its ending.
     #[serde(rename = "turn.started")]
     #[non_exhaustive]
     TurnStarted {
-        /// The message that opened it; none if the agent started it by itself.
+        /// The message that opened it, and the inputs that it takes; none if the agent started it by itself.
         message_ids: Vec<MessageId>,
     },
     /// The agent took a steer.
@@ -101,6 +101,12 @@ pub enum EventKind {
         usage: Usage,
         /// What the turn cost, if the agent said.
         cost_usd: Option<f64>,
+        /// `max_turns`, if the turn reached that and an active goal carries the work on.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        segment_limit: Option<String>,
+        /// Whether the agent started the turn by itself and gave no answer.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        maintenance: bool,
     },
     /// A turn ended with an error.
     #[serde(rename = "turn.failed")]
@@ -268,21 +274,165 @@ pub enum EventKind {
         /// When it does.
         earliest_reset_at: Timestamp,
     },
-    /// The session keeps its work but runs none.
+    /// The session keeps its work but runs none, or has had it cancelled.
     #[serde(rename = "session.control.paused")]
     #[non_exhaustive]
     Paused {
-        /// `host` if a caller asked for it, else `runtime`.
-        actor: String,
+        /// Who did it.
+        actor: Actor,
         /// Why, and what would end it.
         reason: String,
+        /// Whether the work was cancelled instead. Nothing needs resuming then.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        terminal: bool,
     },
     /// A pause has ended.
     #[serde(rename = "session.control.resumed")]
     #[non_exhaustive]
     Resumed {
         /// The `actor` of the pause.
-        actor: String,
+        actor: Actor,
+    },
+    /// A message that no person typed waits for the session's next turn.
+    #[serde(rename = "system.update.pending")]
+    #[non_exhaustive]
+    InputPending {
+        /// The message, which has just been accepted.
+        message_id: MessageId,
+        /// What it is.
+        kind: InputKind,
+        /// The session that it comes from.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        source: Option<SessionId>,
+    },
+    /// The turn parks in `wait_for_input`.
+    #[serde(rename = "session.wait.started")]
+    #[non_exhaustive]
+    WaitStarted {
+        /// Who did it.
+        actor: Actor,
+        /// What it waits for.
+        reason: String,
+        /// The turn.
+        wait_turn_id: TurnId,
+    },
+    /// A `wait_for_input` has ended.
+    #[serde(rename = "session.wait.finished")]
+    #[non_exhaustive]
+    WaitFinished {
+        /// `input`, `steer`, `timeout`, `message` or `cancelled`.
+        outcome: String,
+    },
+    /// The model's credential is missing or was refused.
+    #[serde(rename = "credential.auth_needed")]
+    #[non_exhaustive]
+    CredentialAuthNeeded {
+        /// The cause, and the remedy.
+        error: String,
+    },
+    /// The agent's `setup` command failed.
+    #[serde(rename = "rig.setup.failed")]
+    #[non_exhaustive]
+    SetupFailed {
+        /// How it ended, and the end of its output.
+        error: String,
+    },
+    /// The session has a new goal.
+    #[serde(rename = "goal.set")]
+    #[non_exhaustive]
+    GoalSet {
+        /// The goal.
+        goal_id: String,
+        /// What is to be achieved.
+        text: String,
+        /// Who did it.
+        actor: Actor,
+    },
+    /// The goal's text has changed.
+    #[serde(rename = "goal.updated")]
+    #[non_exhaustive]
+    GoalUpdated {
+        /// The goal.
+        goal_id: String,
+        /// The new text.
+        text: String,
+        /// Who did it.
+        actor: Actor,
+    },
+    /// The agent noted progress.
+    #[serde(rename = "goal.progress")]
+    #[non_exhaustive]
+    GoalProgress {
+        /// The goal.
+        goal_id: String,
+        /// The note.
+        progress_note: String,
+    },
+    /// The agent's change to a goal that the host set awaits approval.
+    #[serde(rename = "goal.rewrite.proposed")]
+    #[non_exhaustive]
+    GoalRewriteProposed {
+        /// The approval.
+        proposal_id: RequestId,
+        /// Why the agent wants it.
+        rationale: String,
+    },
+    /// That change was denied.
+    #[serde(rename = "goal.rewrite.rejected")]
+    #[non_exhaustive]
+    GoalRewriteRejected {
+        /// The approval.
+        proposal_id: RequestId,
+        /// Why.
+        rationale: String,
+    },
+    /// The agent says that the goal is met. Its final answer is still to come.
+    #[serde(rename = "goal.completed")]
+    #[non_exhaustive]
+    GoalCompleted {
+        /// The goal.
+        goal_id: String,
+        /// What shows it.
+        evidence: String,
+    },
+    /// The goal causes no more turns.
+    #[serde(rename = "goal.paused")]
+    #[non_exhaustive]
+    GoalPaused {
+        /// The goal.
+        goal_id: String,
+        /// Who did it.
+        actor: Actor,
+        /// `requested`, `max_continuations`, `budget`, `turn_failed` or `cancelled`.
+        reason: String,
+        /// The agent's own words.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rationale: Option<String>,
+    },
+    /// The goal is active again.
+    #[serde(rename = "goal.resumed")]
+    #[non_exhaustive]
+    GoalResumed {
+        /// The goal.
+        goal_id: String,
+    },
+    /// The session no longer has a goal.
+    #[serde(rename = "goal.cleared")]
+    #[non_exhaustive]
+    GoalCleared {
+        /// The goal.
+        goal_id: String,
+    },
+    /// An automatic turn is queued for the goal.
+    #[serde(rename = "goal.continuation")]
+    #[non_exhaustive]
+    GoalContinuation {
+        /// The goal.
+        goal_id: String,
+        /// The goal's text.
+        text: String,
+        /// Which one this is, from 1.
+        auto_continuation: u32,
     },
     /// The session's overrides, labels or budget changed.
     #[serde(rename = "session.configured")]
@@ -334,6 +484,14 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    /// Its `type`, such as `turn.completed`.
+    pub fn name(&self) -> String {
+        // Serde writes the type first, and stops once this is full.
+        let mut start = [0; 48];
+        let _ = serde_json::to_writer(&mut start[..], self);
+        String::from_utf8_lossy(start.split(|byte| *byte == b'"').nth(3).unwrap_or_default()).into()
+    }
+
     /// The messages whose outcome this event is. Each accepted message is named by exactly one event.
     pub fn settles(&self) -> &[MessageId] {
         match self {
@@ -410,7 +568,7 @@ pub enum Status {
     Running,
     /// It waits for an approval or an answer.
     RequiresAction,
-    /// It waits for a deferred call's result, or for the provider's rate limit to pass.
+    /// It waits for a deferred call's result, for input, or for the provider's rate limit to pass.
     Waiting,
     /// It keeps its work but runs none: it was paused, its budget is spent, or its agent is gone.
     Paused,

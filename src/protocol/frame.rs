@@ -65,6 +65,13 @@ pub(crate) struct Grant {
     pub output: Option<String>,
 }
 
+impl Grant {
+    pub(crate) fn worded_answers(&self) -> Option<String> {
+        (!self.answers.is_empty())
+            .then(|| format!("The answers, in order: {}", Value::from(&self.answers[..])))
+    }
+}
+
 /// When a rate limit ends.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Reset {
@@ -77,6 +84,10 @@ pub(crate) enum Reset {
 /// A *run* is one of the agent's own turns. A turn of ours may span several.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Frame {
+    /// From the machine: the agent's `setup` command has begun, or has succeeded.
+    Setup {
+        is_done: bool,
+    },
     /// The agent can take prompts.
     Ready,
     /// The id under which the agent keeps this conversation.
@@ -271,6 +282,8 @@ pub(crate) struct Answer {
 pub(crate) enum Exit {
     /// There never was a process.
     NotStarted(Failure),
+    /// Nor here, since the agent's `setup` command failed, for this reason.
+    SetupFailed(String),
     Ended {
         /// Such as `exit status: 1`.
         status: String,

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Failure, Labels, MessageId, MessageState, SessionId, Status, Timestamp, TurnId, Usage};
+use super::{Failure, Goal, Labels, MessageId, MessageState, SessionId, Status, Timestamp, TurnId, Usage};
 
 /// How a session stands in the store.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -31,6 +31,21 @@ pub struct SessionInfo {
     pub budget_usd: Option<f64>,
     /// The caller's own tags.
     pub labels: Labels,
+    /// The session whose agent started it.
+    pub parent: Option<SessionId>,
+    /// All that are above it, from its family's root to its parent.
+    pub ancestors: Vec<SessionId>,
+    /// What all below it have cost. That counts against its budget too.
+    pub descendants_cost_usd: Option<f64>,
+    /// What it works towards.
+    pub goal: Option<Goal>,
+}
+
+impl SessionInfo {
+    /// The session at the top of its family, which may be itself.
+    pub fn root(&self) -> &SessionId {
+        self.ancestors.first().unwrap_or(&self.id)
+    }
 }
 
 /// How a message stands, with its outcome once it has one.

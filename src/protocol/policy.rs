@@ -22,7 +22,8 @@ pub(crate) struct Policy {
     pub allow: Vec<Rule>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The stricter is the greater.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Ruling {
     Allow,
     Ask,

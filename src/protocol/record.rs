@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Approval, CallId, Event, MessageId, MessageState, Overrides, RequestId, RequestOutcome, SessionInfo,
-    Spend, Timestamp, TurnId, frame::Voice,
+    Spend, Timestamp, TurnId,
+    family::{Dispatch, Recipient},
+    frame::Voice,
 };
 
 /// Counts a session's commits, from 1.
@@ -31,6 +33,9 @@ pub(crate) struct Facts {
     pub requests_settled: Vec<(RequestId, RequestOutcome)>,
     /// Calls whose result may come from elsewhere, and must then find their session.
     pub deferrable_calls: Vec<CallId>,
+    pub dispatches: Vec<(Recipient, Dispatch)>,
+    /// The session's inbox has taken effect up to this position.
+    pub inbox_read: Option<u64>,
     /// For the ledger.
     pub spend: Option<Spend>,
     /// The working time of each turn that ends here. It is counted, and not stored.

@@ -103,9 +103,24 @@ impl Redactor {
             | EventKind::SessionReseeded { reason: text }
             | EventKind::AgentRetry { error: text, .. }
             | EventKind::ToolAuthNeeded { error: text, .. }
+            | EventKind::CredentialAuthNeeded { error: text }
+            | EventKind::SetupFailed { error: text }
+            | EventKind::WaitStarted { reason: text, .. }
+            | EventKind::GoalRewriteProposed { rationale: text, .. }
+            | EventKind::GoalRewriteRejected { rationale: text, .. }
             | EventKind::AgentDiagnostic { text } => self.text(text),
-            // A question is made from input that is redacted already.
+            // A question and a goal are made from text that is redacted already.
             EventKind::QuestionAsked { .. }
+            | EventKind::GoalSet { .. }
+            | EventKind::GoalUpdated { .. }
+            | EventKind::GoalProgress { .. }
+            | EventKind::GoalCompleted { .. }
+            | EventKind::GoalPaused { .. }
+            | EventKind::GoalResumed { .. }
+            | EventKind::GoalCleared { .. }
+            | EventKind::GoalContinuation { .. }
+            | EventKind::InputPending { .. }
+            | EventKind::WaitFinished { .. }
             | EventKind::CapacityWaiting { .. }
             | EventKind::ToolCallDeferred { .. }
             | EventKind::Paused { .. }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{CallId, RequestId, SessionId, Timestamp, policy::QUESTION};
+use super::{CallId, RequestId, SessionId, Timestamp, family::REQUEST_HUMAN_INPUT, policy::QUESTION};
 
 /// A tool call that waits for someone to allow or deny it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -70,7 +70,7 @@ impl Question {
     /// A question is kept as a call to the tool `question`, so that both kinds of request share their rules.
     pub(crate) fn of(request: &Approval) -> Option<Self> {
         let questions =
-            Vec::deserialize(request.input.get("questions").filter(|_| request.name == QUESTION)?).ok();
+            Vec::deserialize(request.input.get("questions").filter(|_| is_question(&request.name))?).ok();
         Some(Self {
             id: request.id.clone(),
             session_id: request.session_id.clone(),
@@ -78,6 +78,10 @@ impl Question {
             expires_at: request.expires_at,
         })
     }
+}
+
+pub(crate) fn is_question(tool: &str) -> bool {
+    tool == QUESTION || tool == REQUEST_HUMAN_INPUT
 }
 
 /// An answer to an [`Approval`] or a [`Question`].

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ffi::OsString, fmt, time::Duration};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Usage, launch::Variables, policy::Policy};
+use super::{Children, Usage, launch::Variables, policy::Policy};
 
 /// The name under which agents know the host's own tool server.
 pub(crate) const HOST_SERVER: &str = "host";
@@ -39,6 +39,9 @@ pub(crate) struct Settings {
     pub policy: Policy,
     pub env: Variables,
     pub limits: Limits,
+    /// A command that is run once in each new workspace, if it is not empty.
+    pub setup: Vec<OsString>,
+    pub children: Option<Children>,
 }
 
 impl Settings {
@@ -62,6 +65,8 @@ impl Settings {
             policy: Policy::default(),
             env: Variables::new(),
             limits: Limits::default(),
+            setup: Vec::new(),
+            children: None,
         }
     }
 
@@ -105,6 +110,8 @@ pub(crate) struct Limits {
     pub result_timeout: Duration,
     pub budget_usd: Option<f64>,
     pub max_tool_calls: u32,
+    pub setup_timeout: Duration,
+    pub max_continuations: u32,
 }
 
 impl Default for Limits {
@@ -121,6 +128,8 @@ impl Default for Limits {
             result_timeout: Duration::from_hours(24),
             budget_usd: None,
             max_tool_calls: 256,
+            setup_timeout: Duration::from_mins(10),
+            max_continuations: 20,
         }
     }
 }

@@ -18,3 +18,17 @@ pub(crate) fn tail(text: &str, limit: usize) -> Cow<'_, str> {
         Some(start) => format!("…{}", &text[text.ceil_char_boundary(start)..]).into(),
     }
 }
+
+/// As much of the start of `text` as takes at most `limit` bytes once JSON has escaped it.
+pub(crate) fn head_within_json(text: &str, limit: usize) -> &str {
+    let mut bytes = 0;
+    let past = text.char_indices().find(|(_, char)| {
+        bytes += match char {
+            '"' | '\\' | '\n' | '\r' | '\t' => 2,
+            ..' ' => 6,
+            _ => char.len_utf8(),
+        };
+        bytes > limit
+    });
+    past.map_or(text, |(at, _)| &text[..at])
+}

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use crate::{
     harness::{Acp, Claude, Codex, Harness},
     machine::{Local, Spawner, WorkspaceKind},
-    protocol::{McpServer, ModelApi, Prices, settings::Settings},
+    protocol::{Children, McpServer, ModelApi, Prices, settings::Settings},
     tools::Tool,
 };
 
@@ -198,14 +198,39 @@ impl Agent {
         self
     }
 
+    /// Lets it start sessions of its own, and gives it `session_create`, `session_wait` and the other session tools.
+    pub fn children(mut self, children: Children) -> Self {
+        self.settings.children = Some(children);
+        self
+    }
+
+    /// How many automatic turns a goal may cause before it pauses. The default is 20.
+    pub fn max_continuations(mut self, turns: u32) -> Self {
+        self.settings.limits.max_continuations = turns;
+        self
+    }
+
+    /// A program and its arguments, to run in each session's workspace before its first process. It gets the agent's
+    /// variables, but not the model's credential. If it fails so does the turn, and the next tries it again.
+    pub fn setup(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        self.settings.setup = words.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// How long [`setup`](Self::setup) may run. The default is 10 minutes.
+    pub fn setup_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.setup_timeout = timeout;
+        self
+    }
+
     /// How many processes to keep ready for new sessions, beyond `max_active`. The default is none.
     pub fn spares(mut self, processes: usize) -> Self {
         self.spares = processes;
         self
     }
 
-    /// Caps what each session may cost in all. At the cap it pauses, with its queue kept. The CLI checks after
-    /// each request to the model, so the cost can pass the cap by that of one request.
+    /// Caps what each session may cost, descendants included. At the cap it pauses, with its queue kept.
+    /// It is checked between requests to the model, so the cost can pass the cap.
     pub fn budget_usd(mut self, dollars: f64) -> Self {
         self.settings.limits.budget_usd = Some(dollars);
         self

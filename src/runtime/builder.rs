@@ -12,6 +12,7 @@ use super::{Agent, Runtime, check, diagnosis, environment};
 use crate::{
     actors::{Hub, HubSettings, Profile, Watchdog},
     machine::{Place, resolve},
+    orchestration::Link,
     protocol::{Error, Finding, Result, launch::Variables, redact::Redactor, secrets},
     store::Sqlite,
 };
@@ -106,8 +107,9 @@ impl Builder {
     /// # Errors
     /// [`Error::Config`] or [`Error::DataDir`], as for [`start`](Self::start).
     pub async fn diagnose(self) -> Result<Vec<Finding>> {
-        let (settings, agents) =
-            tokio::task::spawn_blocking(|| self.checked()).await.map_err(|_| Error::ShutDown)??;
+        let (settings, agents) = tokio::task::spawn_blocking(|| self.checked(&Link::default()))
+            .await
+            .map_err(|_| Error::ShutDown)??;
         Ok(diagnosis::run(settings.data_dir, &agents).await)
     }
 
@@ -122,10 +124,11 @@ impl Builder {
     pub async fn start(self) -> Result<Runtime> {
         let opened = tokio::task::spawn_blocking(|| self.open()).await.map_err(|_| Error::ShutDown)?;
         let hub = Arc::new(opened?);
+        hub.link.connect(Arc::<Hub>::downgrade(&hub));
         Ok(Runtime { _tree: Arc::new(Watchdog::start(hub.clone()).await), hub })
     }
 
-    fn checked(self) -> Result<(HubSettings, Vec<Profile>)> {
+    fn checked(self, link: &Link) -> Result<(HubSettings, Vec<Profile>)> {
         let Self { mut settings, mut agents, host_environment, secrets: more_secrets } = self;
         check::runtime(&settings, &agents)?;
         let unusable = |cause| Error::DataDir { path: settings.data_dir.clone(), cause };
@@ -135,8 +138,9 @@ impl Builder {
             agents.push(("default".into(), Agent::claude()));
         }
         let host = host_environment.unwrap_or_else(environment::of_this_process);
-        let profile = |(name, agent)| check::agent(name, agent, &settings.data_dir, &host);
+        let profile = |(name, agent)| check::agent(name, agent, &settings.data_dir, &host, link);
         let mut agents = agents.into_iter().map(profile).collect::<Result<Vec<_>>>()?;
+        check::families(&agents)?;
         let redactor = Arc::new(Redactor::new(
             agents.iter().flat_map(|agent| secrets(&agent.settings)).chain(more_secrets),
         ));
@@ -145,12 +149,13 @@ impl Builder {
     }
 
     fn open(self) -> Result<Hub> {
-        let (settings, agents) = self.checked()?;
+        let link = Link::default();
+        let (settings, agents) = self.checked(&link)?;
         let store = Arc::new(Sqlite::open(&settings.data_dir)?);
         if let Err(error) = Place::remove_unclaimed(&settings.data_dir) {
             tracing::warn!("cannot remove the directories of earlier spares: {error}");
         }
-        Ok(Hub::new(settings, store, agents))
+        Ok(Hub::new(settings, store, agents, link))
     }
 }
 

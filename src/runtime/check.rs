@@ -11,8 +11,10 @@ use super::{Agent, environment};
 use crate::{
     actors::{HubSettings, Profile},
     machine::WorkspaceKind,
+    orchestration::{Link, agent_tools},
     protocol::{
-        Error, Result,
+        Children, Error, Result,
+        family::RESERVED_TOOLS,
         launch::Variables,
         policy::{BUILTIN_TOOLS, Policy, QUESTION, Rule, SHELL},
         schema::compile_schema,
@@ -22,6 +24,8 @@ use crate::{
 };
 
 const MAX_SPARES: usize = 256;
+const MAX_CHILDREN: usize = 1_000;
+const MAX_DEPTH: usize = 16;
 const PLAIN_NAME: &str = "use ASCII letters, digits, `_` and `-`";
 
 pub(super) fn runtime(settings: &HubSettings, agents: &[(String, Agent)]) -> Result<()> {
@@ -41,15 +45,51 @@ pub(super) fn runtime(settings: &HubSettings, agents: &[(String, Agent)]) -> Res
     check().map_err(|(key, problem)| Error::Config { agent: None, key, problem })
 }
 
-pub(super) fn agent(name: String, agent: Agent, data_dir: &Path, host: &Variables) -> Result<Profile> {
-    profile(name.clone(), agent, data_dir, host).map_err(|(key, problem)| Error::Config {
+pub(super) fn agent(
+    name: String,
+    agent: Agent,
+    data_dir: &Path,
+    host: &Variables,
+    link: &Link,
+) -> Result<Profile> {
+    profile(name.clone(), agent, data_dir, host, link).map_err(|(key, problem)| Error::Config {
         agent: Some(name),
         key,
         problem,
     })
 }
 
-fn profile(name: String, agent: Agent, data_dir: &Path, host: &Variables) -> Checked<Profile> {
+/// Checks the agents that each agent's children may have.
+pub(super) fn families(agents: &[Profile]) -> Result<()> {
+    for parent in agents {
+        for name in parent.settings.children.iter().flat_map(|children| &children.agents) {
+            let problem =
+                match (agents.iter().find(|agent| agent.name == *name), parent.settings.limits.budget_usd) {
+                    (None, _) => format!("there is no agent {name:?}; add it, or mend the name"),
+                    (Some(child), Some(cap)) if let Err((_, why)) = child.check_budget(cap) => {
+                        format!("budget_usd covers children, but cannot hold for {name:?}: {why}")
+                    }
+                    _ => continue,
+                };
+            return Err(Error::Config { agent: Some(parent.name.clone()), key: "children", problem });
+        }
+    }
+    Ok(())
+}
+
+fn profile(
+    name: String,
+    mut agent: Agent,
+    data_dir: &Path,
+    host: &Variables,
+    link: &Link,
+) -> Checked<Profile> {
+    if let Some(tool) = agent.tools.iter().find(|tool| RESERVED_TOOLS.contains(&tool.name())) {
+        return Err(("tools", format!("the name {:?} is reserved; choose another", tool.name())));
+    }
+    if agent.settings.children.is_some() {
+        agent.tools.extend(agent_tools(link));
+    }
     let policy = Policy {
         deny: rules("deny", &agent.deny, &agent)?,
         ask: rules("ask", &agent.ask, &agent)?,
@@ -77,7 +117,19 @@ fn profile(name: String, agent: Agent, data_dir: &Path, host: &Variables) -> Che
     let toolbox = Toolbox::new(tools, &settings.policy, settings.limits.tool_timeout)
         .map_err(|problem| ("tools", problem))?;
     let (toolbox, redactor) = (Arc::new(toolbox), Arc::default());
-    Ok(Profile { name, settings, harness, spawner, toolbox, workspace, protected, spares, redactor })
+    Ok(Profile {
+        name,
+        settings,
+        harness,
+        spawner,
+        toolbox,
+        workspace,
+        protected,
+        spares,
+        redactor,
+        link: link.clone(),
+        goal_tools: Arc::default(),
+    })
 }
 
 /// Makes commands mean the same in the workspace as in `base_dir`, and returns the files that they name.
@@ -87,7 +139,9 @@ fn anchor_commands(settings: &mut Settings, base_dir: &Path) -> Vec<PathBuf> {
         Some(base_dir.join(word)).filter(|path| may_be_path && path.is_file())
     };
     let mut files = Vec::new();
-    for (nth, word) in settings.command.iter_mut().enumerate() {
+    for (nth, word) in
+        settings.command.iter_mut().enumerate().chain(settings.setup.iter_mut().enumerate().take(1))
+    {
         // A program with no slash is looked for on the PATH.
         let path = if nth == 0 {
             word.as_encoded_bytes().contains(&b'/').then(|| base_dir.join(&word))
@@ -112,6 +166,16 @@ fn values(settings: &Settings) -> Checked {
     let has_program = settings.command.first().is_some_and(|program| !program.is_empty());
     require(has_program, "command", "must name a program")?;
     require(settings.max_turns != Some(0), "max_turns", "must be at least 1")?;
+    let has_room =
+        |it: &Children| (1..=MAX_CHILDREN).contains(&it.max) && (1..=MAX_DEPTH).contains(&it.depth);
+    let rule =
+        format!("max must be 1 to {MAX_CHILDREN}, and depth 1 to {MAX_DEPTH}; for no children, leave it out");
+    require(settings.children.as_ref().is_none_or(has_room), "children", rule)?;
+    require(
+        settings.setup.first().is_none_or(|program| !program.is_empty()),
+        "setup",
+        "must name a program",
+    )?;
     settings.check()?;
     let prices = settings.prices.iter().flat_map(|it| [it.input, it.cached_input, it.output]);
     require(
@@ -146,6 +210,7 @@ fn limits(limits: &Limits) -> Checked {
     positive("turn_timeout", limits.turn_timeout)?;
     positive("kill_grace", limits.kill_grace)?;
     positive("tool_timeout", limits.tool_timeout)?;
+    positive("setup_timeout", limits.setup_timeout)?;
     positive("result_timeout", limits.result_timeout)?;
     positive("approval_timeout", limits.approval_timeout)
 }

@@ -33,6 +33,12 @@ impl Sessions {
         self
     }
 
+    /// Only the children of this session.
+    pub fn parent(mut self, id: impl AsRef<str>) -> Self {
+        self.query.parent = Some(id.as_ref().into());
+        self
+    }
+
     /// Only those whose id starts so.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.query.prefix = prefix.into();

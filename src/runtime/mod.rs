@@ -10,6 +10,7 @@ mod events;
 mod history;
 mod listing;
 mod message;
+mod orchestration;
 mod outgoing;
 mod requests;
 mod session;

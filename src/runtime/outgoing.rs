@@ -78,7 +78,7 @@ impl<T> Outgoing<T> {
         let (sequence, is_repeat) = match session.submit(command, chosen.is_some()).await? {
             Receipt::Accepted(sequence) => (sequence, false),
             Receipt::Repeated(sequence) => (sequence, true),
-            Receipt::Done | Receipt::Missed => return Ok(None),
+            _ => return Ok(None),
         };
         if is_repeat {
             let first = session.runtime.read(session.log().event(sequence).await)?.ok_or(Error::Erased)?;

@@ -69,15 +69,15 @@ impl Session {
         self.act(Command::Interrupt { only: Some(turn.as_ref().parse()?) }).await
     }
 
-    /// Cancels the turn in flight and every queued message, and says whether there was any work. A later
-    /// message runs normally.
+    /// Cancels the turn in flight and every queued message, here and in all descendants, and says whether there was
+    /// any work. A later message runs normally.
     pub async fn cancel(&self) -> Result<bool> {
         self.act(Command::Cancel).await
     }
 
     /// Stops the agent and parks its turn, and says whether the session was not paused so before. Messages and
     /// answers are still stored, but only [`resume`](Self::resume) runs them. A host tool that is running
-    /// finishes first.
+    /// finishes first. Its descendants pause with it.
     pub async fn pause(&self) -> Result<bool> {
         self.act(Command::SetPaused(true)).await
     }
@@ -129,9 +129,15 @@ impl Session {
     }
 
     /// Cancels the session's work, waits for its processes to be gone, and removes its log, its transcript
-    /// and its managed workspace. Its id may then be used again, and its sequences go on from where they were.
+    /// and its managed workspace. So too for its descendants. Its id may then be used again, and its sequences go on
+    /// from where they were.
     pub async fn erase(&self) -> Result<()> {
-        self.act(Command::Erase { if_idle_since: None }).await.map(drop)
+        let letter = Letter {
+            command: Command::Erase { if_idle_since: None },
+            agent: self.agent.clone(),
+            may_repeat: false,
+        };
+        self.runtime.hub.erase(&self.seat, letter).await
     }
 
     /// How the session stands, or `None` if it does not exist.

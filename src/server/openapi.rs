@@ -57,6 +57,10 @@ impl Operation<'_> {
         answer["content"][media_type] = json!({"schema": self.answers.subschema_for::<T>()});
     }
 
+    pub(super) fn empty_answer(&mut self, status: u16, description: &str) {
+        self.json["responses"][status.to_string()] = json!({"description": description});
+    }
+
     pub(super) fn refusal(&mut self, status: u16, when: &str) {
         self.answer::<Problem>(status, problem::MEDIA_TYPE, when);
     }

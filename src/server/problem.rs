@@ -58,12 +58,17 @@ impl From<Error> for Problem {
             | Error::UnknownAgent { .. }
             | Error::AgentRequired { .. }
             | Error::InvalidAnswer(..)
+            | Error::InvalidWait(_)
+            | Error::InvalidGoal
             | Error::InvalidCursor
             | Error::Config { .. } => StatusCode::BAD_REQUEST,
-            Error::UnknownRequest(_) | Error::UnknownCall(_) | Error::Erased => StatusCode::NOT_FOUND,
+            Error::UnknownSession(_) | Error::UnknownRequest(_) | Error::UnknownCall(_) | Error::Erased => {
+                StatusCode::NOT_FOUND
+            }
             Error::MessageConflict(_)
             | Error::AgentMismatch { .. }
             | Error::RequestSettled(..)
+            | Error::NoGoal
             | Error::CallSettled(_)
             | Error::AmbiguousCall(_) => StatusCode::CONFLICT,
             Error::MessageTooLarge => StatusCode::PAYLOAD_TOO_LARGE,

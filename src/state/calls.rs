@@ -12,6 +12,7 @@ use super::{
 };
 use crate::protocol::{
     CallId, EventKind, TurnId,
+    family::SESSION_WAIT,
     frame::{Call, CallResult, Grant, Verdict},
     settings::ToolTraits,
 };
@@ -32,6 +33,10 @@ pub(super) struct OpenCall {
 }
 
 impl OpenCall {
+    pub(super) fn is_waiting(&self) -> bool {
+        self.is_admitted && self.name == SESSION_WAIT
+    }
+
     pub(super) fn new(call: &Call, tools: &ToolTraits) -> Self {
         let input = tools.idempotent.contains(&call.name).then(|| call.input.clone());
         Self { id: call.id.clone(), name: call.name.clone(), is_admitted: false, is_unattended: false, input }
@@ -86,7 +91,7 @@ impl Conversation {
             self.facts.deferrable_calls.push(call.id.clone());
             self.dirty = true;
         }
-        if needs_approval {
+        if needs_approval || self.is_goal_rewrite(&call) {
             self.ask_about(call);
         } else {
             self.answer_call(call.id, Ok(Grant::default()));

@@ -5,39 +5,57 @@ use std::{mem, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Conversation, Effect, process::Process, saved::Saved};
-use crate::protocol::{Amendment, EventKind, Overrides, Timestamp};
+use crate::protocol::{Actor, Amendment, EventKind, Overrides, Timestamp};
 
 /// Sums of costs are not exact, and a cap that is met to within this is spent.
-const ROUNDING_USD: f64 = 1e-9;
+pub(super) const ROUNDING_USD: f64 = 1e-9;
 
 /// Why a session runs nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Pause {
     Asked,
+    AskedByAgent,
+    /// A session above it is paused, or has spent its budget.
+    Inherited,
     BudgetSpent,
     AgentGone,
+}
+
+fn is_spent(budget_left: Option<f64>) -> bool {
+    budget_left.is_some_and(|left| left <= ROUNDING_USD)
 }
 
 impl Conversation {
     pub(super) fn pause(&self) -> Option<Pause> {
         if self.saved.is_paused {
             Some(Pause::Asked)
+        } else if self.saved.is_paused_by_agent {
+            Some(Pause::AskedByAgent)
+        } else if self.leave().is_some_and(|leave| leave.is_paused || is_spent(leave.budget_left)) {
+            Some(Pause::Inherited)
         } else if !self.is_bound && self.saved.turn.is_some() {
             Some(Pause::AgentGone)
         } else {
-            self.budget_left().filter(|left| *left <= ROUNDING_USD).map(|_| Pause::BudgetSpent)
+            is_spent(self.budget_left()).then_some(Pause::BudgetSpent)
         }
     }
 
     pub(super) fn announce_pause(&mut self) {
         let pause = self.pause();
         let before = mem::replace(&mut self.saved.announced_pause, pause);
-        let actor = |pause| if pause == Pause::Asked { "host" } else { "runtime" }.into();
+        let actor = |pause| match pause {
+            Pause::Asked => Actor::Host,
+            Pause::AskedByAgent => Actor::Agent,
+            _ => Actor::Runtime,
+        };
         let event = match (before, pause) {
             _ if before == pause => return,
-            (_, Some(pause)) => EventKind::Paused { actor: actor(pause), reason: self.explain(pause) },
-            (before, None) => EventKind::Resumed { actor: before.map(actor).unwrap_or_default() },
+            (None, None) => return,
+            (_, Some(pause)) => {
+                EventKind::Paused { actor: actor(pause), reason: self.explain(pause), terminal: false }
+            }
+            (Some(before), None) => EventKind::Resumed { actor: actor(before) },
         };
         self.emit(None, event);
     }
@@ -45,12 +63,16 @@ impl Conversation {
     pub(super) fn explain(&self, pause: Pause) -> String {
         match pause {
             Pause::Asked => "it was asked to pause; resume it to go on".into(),
+            Pause::AskedByAgent => "the agent of a session above it paused it; resume it to go on".into(),
+            Pause::Inherited => {
+                "a session above it is paused or has spent its budget; it goes on when that one does".into()
+            }
             Pause::AgentGone => {
                 format!("its agent {:?} is not in the configuration; put it back", self.agent)
             }
             Pause::BudgetSpent => format!(
                 "it has cost ${:.4}, and its budget_usd is {}; raise that to go on",
-                self.cost_usd.unwrap_or(0.0),
+                self.whole_cost_usd(),
                 self.budget_usd().unwrap_or(0.0)
             ),
         }
@@ -61,12 +83,18 @@ impl Conversation {
     }
 
     pub(super) fn budget_left(&self) -> Option<f64> {
-        Some(self.budget_usd()? - self.cost_usd.unwrap_or(0.0))
+        let own = self.budget_usd().map(|cap| cap - self.whole_cost_usd());
+        own.into_iter().chain(self.leave().and_then(|leave| leave.budget_left)).reduce(f64::min)
+    }
+
+    fn whole_cost_usd(&self) -> f64 {
+        self.cost_usd.unwrap_or(0.0) + self.descendants_cost_usd.unwrap_or(0.0)
     }
 
     pub(super) fn set_paused(&mut self, is_paused: bool) -> bool {
         self.dirty = true;
-        mem::replace(&mut self.saved.is_paused, is_paused) != is_paused
+        let ends_agents_pause = !is_paused && mem::take(&mut self.saved.is_paused_by_agent);
+        mem::replace(&mut self.saved.is_paused, is_paused) != is_paused || ends_agents_pause
     }
 
     pub(super) fn amend(&mut self, Amendment { labels, budget_usd }: Amendment) -> bool {
@@ -123,12 +151,13 @@ impl Conversation {
 
     /// Begins to erase the session; with a time, only if it has been asleep with no work since then.
     pub(super) fn erase(&mut self, idle_since: Option<Timestamp>) -> bool {
-        let is_asleep = self.saved.turn.is_none() && matches!(self.process, Process::Absent);
+        let is_asleep = !self.has_turns_to_come() && matches!(self.process, Process::Absent);
         let is_due =
             self.agent().is_some() && idle_since.is_none_or(|time| is_asleep && self.updated_at <= time);
         if is_due {
             self.kill_process();
-            self.cancel();
+            self.cancel(Actor::Host);
+            self.erase_children();
             (self.saved.is_erasing, self.dirty) = (true, true);
         }
         is_due
@@ -148,6 +177,7 @@ impl Conversation {
     pub(super) fn files_removed(&mut self) {
         (self.saved, self.place) = (Saved::default(), None);
         (self.agent, self.labels, self.overrides) = Default::default();
+        (self.ancestors, self.descendants_cost_usd, self.goal) = Default::default();
         (self.limits, self.cost_usd, self.status) = Default::default();
         (self.is_bound, self.is_removing, self.dirty) = (false, false, true);
         self.erased_through = self.sequence;

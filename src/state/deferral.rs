@@ -6,9 +6,11 @@
 use super::{
     Conversation,
     requests::{MAX_REQUESTS, Need, Request},
+    turn::Turn,
 };
 use crate::protocol::{
     CallId, EventKind,
+    family::WAIT_FOR_INPUT,
     frame::{Call, CallResult, Grant},
 };
 
@@ -17,24 +19,37 @@ pub(super) const UNDER_WAY: &str = "This call is under way, and has no result ye
 
 impl Conversation {
     pub(super) fn defer(&mut self, call: Call) {
-        let turn = self.saved.turn.as_mut().filter(|turn| turn.requests.len() < MAX_REQUESTS);
-        let found =
-            turn.and_then(|turn| Some((turn.calls.iter().position(|open| open.id == call.id)?, turn)));
-        let Some((at, turn)) = found else {
+        let has_room = |turn: &&Turn| turn.requests.len() < MAX_REQUESTS;
+        if !self
+            .saved
+            .turn
+            .iter()
+            .filter(has_room)
+            .flat_map(|turn| &turn.calls)
+            .any(|open| open.id == call.id)
+        {
             let result =
                 CallResult::unknown("The call's result cannot be waited for. Its outcome is unknown.");
             return self.deliver(call.id, result);
+        }
+        let is_wait = call.name == WAIT_FOR_INPUT;
+        let (need, expires_at) = match is_wait {
+            true => (Need::Input, self.begin_wait(&call)),
+            false => (Need::Result, self.now + self.limits.result_timeout),
         };
-        let (call_id, expires_at) = (call.id.clone(), self.now + self.limits.result_timeout);
+        let (Some(turn), call_id) = (&mut self.saved.turn, call.id.clone()) else { return };
+        let Some(at) = turn.calls.iter().position(|open| open.id == call_id) else { return };
         turn.calls[at].is_admitted = false;
         let waiter = (!turn.calls[at].is_unattended).then(|| (call.id.clone(), self.now));
         let (stamp, is_held) = (turn.stamp(), waiter.is_none());
-        turn.requests.push(Request { need: Need::Result, call, expires_at, waiter });
+        turn.requests.push(Request { need, call, expires_at, waiter });
         if is_held {
             turn.calls.remove(at);
             self.deliver(call_id.clone(), CallResult::success(UNDER_WAY.into()));
         }
-        self.emit(Some(stamp), EventKind::ToolCallDeferred { call_id, expires_at });
+        if !is_wait {
+            self.emit(Some(stamp), EventKind::ToolCallDeferred { call_id, expires_at });
+        }
     }
 
     /// Makes a call wait for an identical one that is held, if there is one.

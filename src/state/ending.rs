@@ -9,7 +9,7 @@ use super::{
     Conversation,
     turn::{Role, Turn},
 };
-use crate::protocol::{EventKind, Failure, MessageState, record::MessageRecord};
+use crate::protocol::{Actor, EventKind, Failure, FailureCode, MessageState, record::MessageRecord};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Ending {
@@ -21,6 +21,8 @@ pub(super) struct Ending {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Outcome {
     Completed,
+    /// It reached `max_turns`, and the goal carries the work on.
+    Segment,
     Failed(Failure),
     Interrupted,
     Cancelled,
@@ -33,11 +35,27 @@ impl Conversation {
         if self.saved.turn.is_none() {
             return;
         }
+        let outcome = match outcome {
+            Outcome::Failed(failure) if failure.code == FailureCode::MaxTurns && self.has_active_goal() => {
+                Outcome::Segment
+            }
+            other => other,
+        };
+        let ends_goal = match &outcome {
+            Outcome::Failed(failure) if failure.code == FailureCode::BudgetExhausted => Some("budget"),
+            Outcome::Failed(_) => Some("turn_failed"),
+            Outcome::Interrupted | Outcome::Cancelled => Some("cancelled"),
+            _ => None,
+        };
+        if let Some(reason) = ends_goal {
+            self.pause_goal(Actor::Runtime, reason, None);
+        }
         self.withdraw_all_requests();
         self.saved
             .ending
             .extend(self.saved.aside.take().map(|turn| Ending { turn, outcome: outcome.clone() }));
         let Some(mut turn) = self.saved.turn.take() else { return };
+        self.release_inputs(&mut turn, &outcome);
         let untaken = turn.members.extract_if(.., |member| member.role == Role::Steer && !member.taken);
         for steer in Vec::from_iter(untaken).into_iter().rev() {
             self.facts.put_message(self.queue.push_front(steer.message));
@@ -77,10 +95,17 @@ impl Conversation {
                 EventKind::TurnCancelled { message_ids, reason: reason.into(), cost_usd },
             )
         };
+        if let Outcome::Failed(Failure { code: FailureCode::Auth, error, .. }) = &outcome {
+            self.emit(Some(stamp.clone()), EventKind::CredentialAuthNeeded { error: error.clone() });
+        }
         let (state, event) = match outcome {
-            Outcome::Completed => (
+            Outcome::Completed | Outcome::Segment => (
                 MessageState::Completed,
                 EventKind::TurnCompleted {
+                    maintenance: message_ids.is_empty()
+                        && turn.answer.output.trim().is_empty()
+                        && turn.answer.result.is_none(),
+                    segment_limit: matches!(outcome, Outcome::Segment).then(|| "max_turns".into()),
                     message_ids,
                     output: turn.answer.output,
                     result: turn.answer.result,

@@ -31,6 +31,7 @@ impl Conversation {
         match frame {
             Frame::Diagnostic(text) => self.note_noise(text),
             _ if !self.process.is_usable() => {}
+            Frame::Setup { is_done } => self.note_setup(is_done),
             Frame::Ready => self.process_ready(),
             Frame::Native(id) => self.note_native(id),
             Frame::ResumeFailed(reason) => self.resume_failed(reason),
@@ -123,6 +124,7 @@ impl Conversation {
         let was_stopped = std::mem::take(&mut live.is_yielding) || live.interrupted_at.is_some();
         let unheard = std::mem::take(&mut live.unheard);
         add_cost(&mut self.cost_usd, run.cost_usd);
+        run.cost_usd.into_iter().for_each(|dollars| self.report_spend(dollars));
         self.facts.spend.get_or_insert_default().add(Spend { usage: run.usage, cost_usd: run.cost_usd });
         self.dirty = true;
         // The agent enforces the budget that it was started with, which may have been raised since.

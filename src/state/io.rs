@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::recap::Scope;
 use crate::protocol::{
-    Amendment, CallId, Content, DeadlineKind, Decision, MessageId, Mode, Overrides, RequestId, Timestamp,
-    TurnId,
+    Actor, Amendment, CallId, Children, Content, DeadlineKind, Decision, GoalChange, MessageId, Mode,
+    Overrides, RequestId, SessionId, Timestamp, TurnId,
+    family::{Birth, Dispatch, OwnInput},
     frame::{Call, CallResult, Exit, Frame, Request, Verdict, WireId},
     record::Commit,
 };
@@ -32,18 +33,58 @@ pub(crate) enum Command {
     Amend(Amendment),
     Configure(Arc<Overrides>),
     Reseed,
+    Goal(GoalChange, Actor),
+    Kin(Kin),
     /// It takes several steps, and no other command may be decided until they are done.
     Erase {
         if_idle_since: Option<Timestamp>,
     },
 }
 
+/// What an agent asks for through its session tools.
+#[derive(Debug, Clone)]
+pub(crate) enum Kin {
+    /// Answered by [`Receipt::Own`].
+    Peek,
+    /// A wait has reported the inputs up to this sequence, and given these outcomes whole.
+    Waited {
+        turn_id: TurnId,
+        inputs_seen: u64,
+        read: Vec<(SessionId, u64)>,
+    },
+    /// `is_metered` says whether the child's harness can enforce a budget.
+    Spawn {
+        child: SessionId,
+        birth: Box<Birth>,
+        limits: Children,
+        is_metered: bool,
+    },
+    Relay {
+        id: MessageId,
+        from: SessionId,
+        text: String,
+        hops: u32,
+        is_steer: bool,
+    },
+    SetPaused(bool),
+    Cancel,
+}
+
 impl Command {
+    /// The id of the message that it brings.
+    pub(crate) fn message_id(&self) -> Option<&MessageId> {
+        if let Self::Send { id, .. } | Self::Kin(Kin::Relay { id, .. }) = self { Some(id) } else { None }
+    }
+
     /// Whether it brings a session into being.
     pub(crate) fn creates_session(&self) -> bool {
         matches!(
             self,
-            Self::Send { strict: false, .. } | Self::SetPaused(true) | Self::Amend(_) | Self::Configure(_)
+            Self::Send { strict: false, .. }
+                | Self::SetPaused(true)
+                | Self::Amend(_)
+                | Self::Configure(_)
+                | Self::Goal(GoalChange::Set(_), _)
         )
     }
 }
@@ -58,6 +99,13 @@ pub(crate) enum Receipt {
     Done,
     /// There was nothing for the command to act on.
     Missed,
+    /// With what the model is told.
+    Refused(String),
+    /// The inputs that wait, and the hops of a message that the session sends now.
+    Own {
+        inputs: Vec<OwnInput>,
+        hops: u32,
+    },
 }
 
 /// What happens to a session other than by a caller's command.
@@ -88,6 +136,8 @@ pub(crate) enum Input {
         call_id: CallId,
         result: CallResult,
     },
+    /// From this position of the inbox.
+    Dispatch(u64, Dispatch),
     FilesRemoved,
     /// A deadline may be due. An early or late tick is harmless.
     Tick,

@@ -8,12 +8,16 @@
 //! carries out that step's effects and answers the commands behind it.
 
 mod calls;
+mod children;
 mod commands;
 mod control;
 mod deadlines;
 mod deferral;
+mod duty;
 mod ending;
 mod frames;
+mod goal;
+mod inputs;
 mod io;
 mod parking;
 mod process;
@@ -24,6 +28,7 @@ mod saved;
 mod speech;
 mod status;
 mod turn;
+mod waiting;
 
 pub(crate) mod recap;
 pub(crate) mod slots;
@@ -36,11 +41,11 @@ use std::{mem, sync::Arc};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use uuid::Uuid;
 
-pub(crate) use self::io::{AgentOp, Command, Demand, Effect, Input, Receipt, Recovery, Start, Step};
+pub(crate) use self::io::{AgentOp, Command, Demand, Effect, Input, Kin, Receipt, Recovery, Start, Step};
 use self::{frames::Throttle, process::Process, queue::Queue, saved::Saved, speech::Draft, turn::Turn};
 use crate::protocol::{
-    Event, EventKind, Labels, MessageId, Overrides, SessionId, SessionInfo, Status, StoreError, Timestamp,
-    TurnId,
+    Event, EventKind, Goal, Labels, MessageId, Overrides, SessionId, SessionInfo, Status, StoreError,
+    Timestamp, TurnId,
     record::{Commit, Facts, LiveText, MessageRecord, Revision, SessionRecord, StoredSession},
     redact::Redactor,
     settings::{Limits, ToolTraits},
@@ -66,7 +71,10 @@ pub(crate) struct Conversation {
     updated_at: Timestamp,
     /// The ledger. It only rises.
     cost_usd: Option<f64>,
+    descendants_cost_usd: Option<f64>,
     labels: Labels,
+    ancestors: Vec<SessionId>,
+    goal: Option<Goal>,
     overrides: Arc<Overrides>,
     /// Names the session's directory, once it has one.
     place: Option<String>,
@@ -84,6 +92,8 @@ pub(crate) struct Conversation {
     draft: Option<Draft>,
     /// The last thing that the agent printed outside its protocol. It often explains a failed start.
     last_noise: String,
+    /// The latest message of the turn, if the agent may wait for input.
+    last_text: String,
     retries: Throttle,
     diagnostics: Throttle,
     /// Another session waits for a slot.
@@ -117,7 +127,10 @@ impl Conversation {
             status: Status::Idle,
             updated_at: Timestamp::default(),
             cost_usd: None,
+            descendants_cost_usd: None,
             labels: Labels::new(),
+            ancestors: Vec::new(),
+            goal: None,
             overrides: Arc::default(),
             place: None,
             saved: Saved::default(),
@@ -128,6 +141,7 @@ impl Conversation {
             armed: None,
             draft: None,
             last_noise: String::new(),
+            last_text: String::new(),
             retries: Throttle::default(),
             diagnostics: Throttle::default(),
             slot_is_wanted: false,
@@ -152,6 +166,8 @@ impl Conversation {
         (self.agent, self.status, self.updated_at) = (info.agent, info.status, info.updated_at);
         (self.cost_usd, self.labels, self.overrides) =
             (info.cost_usd, info.labels, Arc::new(stored.overrides));
+        (self.ancestors, self.descendants_cost_usd, self.goal) =
+            (info.ancestors, info.descendants_cost_usd, info.goal);
         self.queue = Queue::from(stored.queue);
         Ok(())
     }
@@ -182,6 +198,7 @@ impl Conversation {
                 self.emit_for_speaker(EventKind::ToolAuthNeeded { call_id, name, error });
             }
             Input::CallEnded { call_id, result } => self.finish_call(&call_id, result),
+            Input::Dispatch(position, dispatch) => self.take_dispatch(position, dispatch),
             Input::FilesRemoved => self.files_removed(),
             Input::Tick => self.meet_deadline(),
             Input::Drain => self.draining = true,
@@ -211,6 +228,10 @@ impl Conversation {
                     cost_usd: self.cost_usd,
                     budget_usd: self.budget_usd(),
                     labels: self.labels.clone(),
+                    parent: self.ancestors.last().cloned(),
+                    ancestors: self.ancestors.clone(),
+                    descendants_cost_usd: self.descendants_cost_usd,
+                    goal: self.goal.clone(),
                 },
                 revision: self.revision,
                 erased_through: self.erased_through,
@@ -276,15 +297,20 @@ impl Conversation {
 
     /// Does all that the last input has made possible.
     fn advance(&mut self) {
+        self.drive_wait();
         if !self.process.is_busy() {
             self.settle_endings();
         }
-        if self.saved.turn.is_none()
-            && let Some(message) = self.queue.pop_front()
-        {
-            self.open_turn(message);
+        self.continue_goal();
+        if self.saved.turn.is_none() {
+            match self.queue.pop_front() {
+                Some(message) => self.open_turn(message, None),
+                None => self.open_turn_for_input(),
+            }
         }
         self.expire_requests();
+        self.report_work();
+        self.give_leave();
         self.announce_pause();
         self.drive_process();
         self.drive_erasure();
@@ -299,6 +325,9 @@ impl Conversation {
     fn emit(&mut self, turn: Option<turn::Stamp>, mut kind: EventKind) -> u64 {
         self.redactor.event(&mut kind);
         self.sequence += 1;
+        if !self.ancestors.is_empty() {
+            self.report_event(&kind);
+        }
         let (turn_id, turn_generation) = turn.unzip();
         let event = Event {
             id: Some(self.new_uuid()),

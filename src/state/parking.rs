@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use super::{
     Conversation,
+    control::Pause,
     process::Process,
     turn::{Phase, Turn},
 };
-use crate::protocol::{EventKind, Failure, FailureCode, Timestamp, frame::Reset};
+use crate::protocol::{EventKind, Failure, FailureCode, Timestamp, frame::Reset, policy::is_host_tool_name};
 
 /// How long a call waits for a person while another session wants the slot.
 const CONTENDED_HOLD: Duration = Duration::from_secs(1);
@@ -34,7 +35,13 @@ impl Conversation {
         let turn = self.saved.turn.as_ref()?;
         let since = turn.requests.iter().filter_map(|request| Some(request.waiter.as_ref()?.1)).min()?;
         let hold = match self.limits.approval_hold {
-            _ if live.is_yielding || self.draining || self.pause().is_some() => Duration::ZERO,
+            _ if turn.long_wait().is_some()
+                || live.is_yielding
+                || self.draining
+                || self.pause().is_some() =>
+            {
+                Duration::ZERO
+            }
             hold if self.slot_is_wanted => hold.min(CONTENDED_HOLD),
             hold => hold,
         };
@@ -46,10 +53,15 @@ impl Conversation {
         let is_time_to_hold = self.hold_time().is_some_and(|time| time <= self.now);
         let is_paused = self.pause().is_some();
         let (Some(turn), Process::Ready(live)) = (&self.saved.turn, &self.process) else { return };
+        // A wait has no effect to finish.
+        let only_waits = turn
+            .calls
+            .iter()
+            .all(|call| !call.is_admitted || !is_host_tool_name(&call.name) || call.is_waiting());
         if is_time_to_hold || live.must_yield && !turn.runs_host_call() {
             self.ask_agent_to_yield();
             self.hold_requests();
-        } else if is_paused && !live.is_yielding && live.interrupted_at.is_none() && !turn.runs_host_call() {
+        } else if is_paused && !live.is_yielding && live.interrupted_at.is_none() && only_waits {
             self.hold_requests();
             self.interrupt_agent();
         }
@@ -82,6 +94,7 @@ impl Conversation {
             let reason = match pause {
                 Some(_) => "a pause",
                 None if turn.needs_person() => "a person's answer",
+                None if turn.long_wait().is_some() => "input",
                 None if !turn.requests.is_empty() => "a tool's result",
                 None if self.now < turn.limited_until => "the provider's rate limit",
                 None => "a new process",
@@ -96,13 +109,18 @@ impl Conversation {
     pub(crate) fn wake_at(&self) -> Option<Timestamp> {
         let is_unfinished = self.saved.is_erasing || !self.saved.ending.is_empty();
         let Some(turn) = self.saved.turn.as_ref().filter(|turn| !is_unfinished && !turn.is_prompted()) else {
-            return (is_unfinished || self.saved.turn.is_some()).then_some(self.saved.not_before);
+            // Another configuration may give its children the budget to go on.
+            let holds_children = self.has_unfinished_children() && self.pause() == Some(Pause::BudgetSpent);
+            return (is_unfinished || self.saved.turn.is_some())
+                .then_some(self.saved.not_before)
+                .or(holds_children.then_some(Timestamp::AT_NEXT_START));
         };
         let expiry = turn.requests.iter().map(|request| request.expires_at).min();
         match self.pause() {
-            Some(super::control::Pause::Asked) => expiry,
+            Some(Pause::Asked | Pause::AskedByAgent | Pause::Inherited) => expiry,
             // Only another configuration can end these.
             Some(_) => Some(Timestamp::AT_NEXT_START),
+            None if self.awaits_leave() => expiry,
             None if self.can_go_on() => Some(self.saved.not_before),
             None => expiry.or(Some(turn.limited_until)),
         }

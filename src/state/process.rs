@@ -4,6 +4,7 @@ use std::{mem, time::Duration};
 
 use super::{
     AgentOp, Conversation, Demand, Effect, Recovery, Start,
+    calls::OpenCall,
     ending::Outcome,
     turn::{Delivery, Phase, Turn},
 };
@@ -93,13 +94,24 @@ impl Conversation {
         }
     }
 
+    /// Whether the agent is blocked in `session_wait`, and so needs no slot.
+    pub(crate) fn lends_slot(&self) -> bool {
+        matches!(self.process, Process::Ready(_))
+            && self.saved.turn.iter().flat_map(|turn| &turn.calls).any(OpenCall::is_waiting)
+    }
+
     /// Whether a process that was started for no session in particular would do.
     pub(crate) fn can_use_spare(&self) -> bool {
-        self.place.is_none() && self.saved.budget_usd.is_none() && *self.overrides == Overrides::default()
+        self.place.is_none()
+            && self.saved.budget_usd.is_none()
+            && *self.overrides == Overrides::default()
+            && self.goal.is_none()
     }
 
     pub(super) fn drive_process(&mut self) {
-        let may_start = || self.can_go_on() && !self.draining && self.now >= self.saved.not_before;
+        let may_start = || {
+            self.can_go_on() && !self.awaits_leave() && !self.draining && self.now >= self.saved.not_before
+        };
         match self.process {
             Process::Absent | Process::Awaited => {
                 self.process = if may_start() { Process::Awaited } else { Process::Absent };
@@ -124,7 +136,8 @@ impl Conversation {
     }
 
     fn drive_quiet_agent(&mut self) {
-        let (can_go_on, is_paused) = (self.can_go_on(), self.pause().is_some());
+        let (can_go_on, is_paused, awaits_leave) =
+            (self.can_go_on(), self.pause().is_some(), self.awaits_leave());
         let Process::Ready(live) = &mut self.process else { return };
         (live.interrupted_at, live.is_yielding, live.must_yield) = (None, false, false);
         // Giving way ends background tasks, so a session that has some keeps its slot for longer.
@@ -138,6 +151,10 @@ impl Conversation {
             Some(turn) if !can_go_on || self.process_is_stale && turn.is_prompted() => self.park(),
             Some(_) if self.process_is_stale => self.close_process(),
             Some(turn) if !turn.is_active() && (is_done_with || must_give_way) => self.close_process(),
+            Some(turn) if awaits_leave && !turn.is_active() && self.idle_limit() <= Some(self.now) => {
+                self.close_process()
+            }
+            Some(turn) if awaits_leave && !turn.is_active() => {}
             Some(_) => self.prompt(),
         }
     }
@@ -166,6 +183,13 @@ impl Conversation {
         }
         if self.saved.has_history {
             self.emit(None, EventKind::SessionReseeded { reason });
+        }
+    }
+
+    /// The machine times `setup`, and the agent's `start_timeout` begins after it.
+    pub(super) fn note_setup(&mut self, is_done: bool) {
+        if let Process::Starting { since } = &mut self.process {
+            *since = self.now + if is_done { Duration::ZERO } else { self.limits.setup_timeout };
         }
     }
 
@@ -264,6 +288,14 @@ impl Conversation {
             Exit::NotStarted(failure) => {
                 self.back_off();
                 return self.fail_active_turn(failure);
+            }
+            Exit::SetupFailed(error) => {
+                self.back_off();
+                self.emit(
+                    self.saved.turn.as_ref().map(Turn::stamp),
+                    EventKind::SetupFailed { error: error.clone() },
+                );
+                return self.fail_active_turn(Failure::transient(FailureCode::Workspace, error));
             }
             Exit::Ended { status, stderr_tail } => (status, stderr_tail),
         };

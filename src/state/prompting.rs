@@ -37,7 +37,10 @@ impl Conversation {
             whole_conversation: needs_seed,
         });
         let (mut retold, mut messages) = (Vec::new(), Vec::new());
-        for member in &mut turn.members {
+        // Inputs go first, so that a person's words are the last that the model reads.
+        let (inputs, others): (Vec<_>, Vec<_>) =
+            turn.members.iter_mut().partition(|member| member.origin.is_some());
+        for member in inputs.into_iter().chain(others) {
             match member.delivery {
                 Delivery::Due if member.wire.is_none() => {
                     member.wire = Some(wire);

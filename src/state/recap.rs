@@ -6,7 +6,7 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use crate::protocol::{CallId, Event, EventKind, MessageId, TurnId, text::head};
+use crate::protocol::{CallId, Event, EventKind, MessageId, TurnId, family::WAIT_FOR_INPUT, text::head};
 
 const MAX_RECAP_BYTES: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 20_000;
@@ -67,13 +67,13 @@ impl Recap {
         !self.is_whole && self.bytes < MAX_RECAP_BYTES + self.news_bytes && self.events < MAX_EVENTS
     }
 
-    /// The message whose text [`Self::push`] needs along with this event.
-    pub(crate) fn message_of<'a>(&self, event: &'a Event) -> Option<&'a MessageId> {
+    /// The messages whose text [`Self::push`] needs along with this event.
+    pub(crate) fn messages_of<'a>(&self, event: &'a Event) -> &'a [MessageId] {
         match &event.kind {
-            _ if event.turn_id.as_ref() == Some(&self.scope.turn_id) => None,
-            EventKind::TurnStarted { message_ids } => message_ids.first(),
-            EventKind::TurnSteered { message_id } => Some(message_id),
-            _ => None,
+            _ if event.turn_id.as_ref() == Some(&self.scope.turn_id) => &[],
+            EventKind::TurnStarted { message_ids } => message_ids,
+            EventKind::TurnSteered { message_id } => std::slice::from_ref(message_id),
+            _ => &[],
         }
     }
 
@@ -117,7 +117,7 @@ impl Recap {
             (EventKind::ToolCallStarted { call_id, name, input }, _) => json!({
                 "tool": name,
                 "input": head(&input.to_string(), MAX_CALL_BYTES),
-                "outcome": self.results.remove(call_id).unwrap_or_else(|| "held for a person; not run".into()),
+                "outcome": self.results.remove(call_id).unwrap_or_else(|| if name == WAIT_FOR_INPUT { "still waiting" } else { "held for a person; not run" }.into()),
             }),
             (EventKind::ToolCallFinished { call_id, is_error, content, outcome_unknown }, _) => {
                 let is_news = event.sequence.is_some_and(|sequence| self.scope.news.contains(&sequence));

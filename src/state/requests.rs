@@ -7,7 +7,7 @@ use std::mem;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Conversation, deferral::UNDER_WAY};
+use super::{Conversation, deferral::UNDER_WAY, waiting::WAITING};
 use crate::protocol::{
     Approval, CallId, Decision, EventKind, Question, RequestId, RequestOutcome, Timestamp,
     frame::{Call, CallResult, Grant, Verdict},
@@ -38,6 +38,8 @@ pub(super) enum Need {
     Person(RequestId),
     /// The result of a call that is deferred.
     Result,
+    /// Whatever ends a `wait_for_input`.
+    Input,
 }
 
 impl Conversation {
@@ -75,6 +77,13 @@ impl Conversation {
             expires_at,
             waiter,
         });
+        if self.is_goal_rewrite(&call) {
+            let rationale = call.input["rationale"].as_str().unwrap_or_default().into();
+            self.emit(
+                Some(stamp.clone()),
+                EventKind::GoalRewriteProposed { proposal_id: id.clone(), rationale },
+            );
+        }
         let Call { id: call_id, name, mut input } = call;
         self.redactor.json(&mut input);
         let approval = Approval { id, session_id: self.id.clone(), call_id, name, input, expires_at };
@@ -89,16 +98,17 @@ impl Conversation {
     /// Tells every call that waits that it is held. Nothing is withdrawn.
     pub(super) fn hold_requests(&mut self) {
         let Some(turn) = &mut self.saved.turn else { return };
-        let waiters =
-            turn.requests.iter_mut().filter_map(|it| Some((it.waiter.take()?.0, it.need == Need::Result)));
+        let word = |need: &Need| match need {
+            Need::Person(_) => CallResult::error(HELD),
+            Need::Result => CallResult::success(UNDER_WAY.into()),
+            Need::Input => CallResult::success(WAITING.into()),
+        };
+        let waiters = turn.requests.iter_mut().filter_map(|it| Some((it.waiter.take()?.0, word(&it.need))));
         let waiters = Vec::from_iter(waiters);
         // Out of the open calls, so that the agent's report of the refusal does not end them.
         turn.calls.retain(|open| turn.requests.iter().all(|request| request.call.id != open.id));
-        for (call_id, has_run) in waiters {
-            self.deliver(
-                call_id,
-                if has_run { CallResult::success(UNDER_WAY.into()) } else { CallResult::error(HELD) },
-            );
+        for (call_id, word) in waiters {
+            self.deliver(call_id, word);
         }
     }
 
@@ -119,7 +129,7 @@ impl Conversation {
 
     pub(super) fn expire_requests(&mut self) {
         let now = self.now;
-        let is_due = |request: &Request| request.expires_at <= now;
+        let is_due = |request: &Request| request.expires_at <= now && request.need != Need::Input;
         if self.saved.turn.as_ref().is_some_and(|turn| turn.requests.iter().any(is_due)) {
             let verdict = Err("The call was denied, because nobody answered in time.".into());
             self.settle_requests(is_due, RequestOutcome::Expired, &Decision::deny(), &verdict);
@@ -171,6 +181,9 @@ impl Conversation {
             (turn.stamp(), Vec::from_iter(turn.requests.extract_if(.., |it| is_meant(it))));
         let is_any = !settled.is_empty();
         for Request { need, call, waiter, .. } in settled {
+            if need == Need::Input {
+                self.log_wait_end("cancelled");
+            }
             let Need::Person(id) = need else {
                 let result = match outcome {
                     RequestOutcome::Expired => {
@@ -182,6 +195,15 @@ impl Conversation {
                 continue;
             };
             self.facts.requests_settled.push((id.clone(), outcome));
+            if let Err(rationale) = verdict.clone()
+                && outcome != RequestOutcome::Withdrawn
+                && self.is_goal_rewrite(&call)
+            {
+                self.emit(
+                    Some(stamp.clone()),
+                    EventKind::GoalRewriteRejected { proposal_id: id.clone(), rationale },
+                );
+            }
             let (by, reason, answers) = (by.clone(), reason.clone(), answers.clone().unwrap_or_default());
             self.emit(
                 Some(stamp.clone()),
@@ -203,9 +225,7 @@ impl Conversation {
     fn answer_held_call(&mut self, call: Call, verdict: &Verdict) {
         let result = match verdict {
             Err(refusal) => Some(CallResult::error(refusal)),
-            Ok(Grant { answers, .. }) if !answers.is_empty() => {
-                Some(CallResult::success(format!("The answers, in order: {}", serde_json::json!(answers))))
-            }
+            Ok(grant) if let Some(answers) = grant.worded_answers() => Some(CallResult::success(answers)),
             // The host can run its own tool. Only the agent can run one of the agent's.
             Ok(_) => (!call.is_for_host()).then(|| CallResult::error(GRANTED)),
         };

@@ -4,8 +4,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{control::Pause, ending::Ending, turn::Turn};
-use crate::protocol::{StoreError, Timestamp, record::SessionRecord};
+use super::{children::Child, control::Pause, duty::Duty, ending::Ending, inputs::Pending, turn::Turn};
+use crate::protocol::{SessionId, StoreError, Timestamp, record::SessionRecord};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Saved {
@@ -35,6 +35,27 @@ pub(super) struct Saved {
     pub failed_at: Timestamp,
     /// No process starts before this.
     pub not_before: Timestamp,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inputs: Vec<Pending>,
+    /// A wait has reported the inputs up to this sequence.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub inputs_seen: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Child>,
+    /// Children that have yet to take a cancel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub muted: Vec<SessionId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub duty: Duty,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_paused_by_agent: bool,
+    /// How many messages between sessions lie between the latest one here and a person's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hops: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Saved {

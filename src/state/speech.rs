@@ -43,6 +43,9 @@ impl Conversation {
         let was_streamed = self.draft.take_if(|draft| draft.id == id).is_some();
         if self.saved.speaker().is_some() && (was_streamed || !text.is_empty()) {
             self.close_draft();
+            if voice == Voice::Message {
+                self.note_last_text(&text);
+            }
             self.emit_for_speaker(voice.completed(id, text, partial));
         }
     }

@@ -5,7 +5,7 @@ use super::{
     requests::Need,
     turn::{Phase, Turn},
 };
-use crate::protocol::{Status, policy::QUESTION};
+use crate::protocol::{Status, is_question};
 
 impl Conversation {
     pub(super) fn derive_status(&self) -> Status {
@@ -24,12 +24,17 @@ impl Conversation {
         if let Some(pause) = self.pause() {
             return Some(self.explain(pause));
         }
-        let turn = self.saved.turn.as_ref()?;
+        let Some(turn) = &self.saved.turn else {
+            let count = self.saved.children.len();
+            return (count > 0)
+                .then(|| format!("it will be woken by its children, of which {count} are unfinished"));
+        };
         match self.status {
             Status::RequiresAction | Status::Waiting => Some(awaited(turn)),
             Status::Queued if self.now < self.saved.not_before => {
                 Some(format!("its agent failed to start; the next try is at {}", self.saved.not_before))
             }
+            Status::Queued if self.awaits_leave() => Some("it waits for its parent to let it run".into()),
             Status::Queued if self.draining => {
                 Some("the runtime stopped; it goes on at the next start".into())
             }
@@ -41,18 +46,20 @@ impl Conversation {
     /// How many messages are in the state `queued`.
     pub(super) fn unstarted(&self) -> usize {
         let waiting = self.saved.turn.as_ref().filter(|turn| turn.phase == Phase::Waiting);
-        self.queue.len() + waiting.map_or(0, |turn| turn.members.len())
+        self.queue.len() + self.saved.inputs.len() + waiting.map_or(0, |turn| turn.members.len())
     }
 }
 
 fn awaited(turn: &Turn) -> String {
-    let Some(request) = turn.requests.iter().min_by_key(|request| request.need == Need::Result) else {
+    let Some(request) = turn.requests.iter().min_by_key(|request| !matches!(request.need, Need::Person(_)))
+    else {
         return format!("it waits out the provider's rate limit, until {}", turn.limited_until);
     };
     let (name, until) = (&request.call.name, request.expires_at);
     match &request.need {
-        Need::Person(id) if name == QUESTION => format!("it waits for the answer to {id}, until {until}"),
+        Need::Person(id) if is_question(name) => format!("it waits for the answer to {id}, until {until}"),
         Need::Person(id) => format!("it waits for approval of {name} as {id}, until {until}"),
+        Need::Input => format!("it waits for input, until {until}"),
         Need::Result => {
             format!("it waits for {name} to give the result of {}, until {until}", request.call.id)
         }

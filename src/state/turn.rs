@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{
     Conversation,
     calls::OpenCall,
+    inputs::Origin,
     requests::{Need, Request},
 };
 use crate::protocol::{
-    EventKind, MessageId, MessageState, Timestamp, TurnId, Usage,
+    EventKind, MessageId, MessageState, SessionId, Timestamp, TurnId, Usage,
     frame::{Answer, Call, WireId},
     policy::is_host_tool_name,
     record::MessageRecord,
@@ -49,6 +50,12 @@ pub(super) struct Turn {
     pub cost_usd: Option<f64>,
     /// Counts against `turn_timeout`.
     pub worked: Duration,
+    /// The outcomes in other sessions' logs that `session_wait` has given it whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub read: Vec<(SessionId, u64)>,
+    /// What the agent said last, while it waits for input.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub last_text: String,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -67,6 +74,9 @@ pub(super) enum Phase {
 pub(super) struct Member {
     pub message: MessageRecord,
     pub role: Role,
+    /// If no person typed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     /// Some generation of the agent has taken it.
     pub taken: bool,
     pub delivery: Delivery,
@@ -79,6 +89,8 @@ pub(super) struct Member {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Role {
     Opener,
+    /// An input that was pending when the turn started.
+    Companion,
     /// Goes back to the queue if the turn ends before the agent takes it.
     Steer,
     /// Shares the turn's outcome, whatever that is.
@@ -97,7 +109,7 @@ pub(super) enum Delivery {
 
 impl Member {
     pub(super) fn is_steer(&self) -> bool {
-        self.role != Role::Opener
+        matches!(self.role, Role::Steer | Role::StrictSteer)
     }
 }
 
@@ -123,6 +135,8 @@ impl Turn {
             usage: Usage::default(),
             cost_usd: None,
             worked: Duration::ZERO,
+            read: Vec::new(),
+            last_text: String::new(),
         }
     }
 
@@ -154,7 +168,7 @@ impl Turn {
     }
 
     pub(super) fn needs_person(&self) -> bool {
-        self.requests.iter().any(|request| request.need != Need::Result)
+        self.requests.iter().any(|request| matches!(request.need, Need::Person(_)))
     }
 
     /// Whether the agent is blocked on a person, or on a deferred call.
@@ -192,21 +206,32 @@ impl Turn {
 }
 
 impl Conversation {
-    pub(super) fn open_turn(&mut self, message: MessageRecord) {
+    pub(super) fn open_turn(&mut self, message: MessageRecord, origin: Option<Origin>) {
+        self.last_text.clear();
         self.saved.turn = Some(Turn::new(TurnId::unchecked(self.new_id("turn")), Phase::Waiting));
-        self.join_turn(message, Role::Opener);
+        self.join_turn(message, Role::Opener, origin);
     }
 
-    pub(super) fn join_turn(&mut self, message: MessageRecord, role: Role) {
+    pub(super) fn join_turn(&mut self, message: MessageRecord, role: Role, origin: Option<Origin>) {
         let Some(turn) = &mut self.saved.turn else { return };
         let state = if turn.phase == Phase::Waiting { MessageState::Queued } else { MessageState::Running };
         let message = MessageRecord { state, rank: None, turn_id: Some(turn.id.clone()), ..message };
         self.facts.put_message(&message);
-        turn.members.push(Member { message, role, taken: false, delivery: Delivery::Due, wire: None });
+        turn.members.push(Member {
+            message,
+            role,
+            origin,
+            taken: false,
+            delivery: Delivery::Due,
+            wire: None,
+        });
     }
 
     /// Logs that the turn in flight has a slot, for its first generation or its next.
     pub(super) fn start_generation(&mut self) {
+        if self.saved.turn.as_ref().is_some_and(|turn| turn.phase == Phase::Waiting) {
+            self.take_inputs(Role::Companion);
+        }
         let Some(turn) = self.saved.turn.as_mut().filter(|turn| !turn.is_active()) else { return };
         let event = if let Phase::Suspended(reason) = mem::replace(&mut turn.phase, Phase::Started) {
             turn.generation += 1;
@@ -216,7 +241,8 @@ impl Conversation {
                 member.message.state = MessageState::Running;
                 self.facts.put_message(&member.message);
             }
-            EventKind::TurnStarted { message_ids: turn.message_ids().into_iter().take(1).collect() }
+            let starters = turn.members.iter().filter(|member| !member.is_steer());
+            EventKind::TurnStarted { message_ids: starters.map(|member| member.message.id.clone()).collect() }
         };
         let stamp = turn.stamp();
         self.emit(Some(stamp), event);

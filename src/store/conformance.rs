@@ -10,6 +10,7 @@ use crate::protocol::{
     Approval, CallId, Content, Cursor, Day, Event, EventKind, GroupBy, Image, MessageId, MessageState, Mode,
     Overrides, RequestId, RequestOutcome, SessionId, SessionInfo, Spend, Status, StoreError, Timestamp,
     TurnId, Unmasked, Usage,
+    family::{Dispatch, Recipient},
     record::{Commit, Facts, MessageRecord, SessionRecord},
 };
 
@@ -25,6 +26,7 @@ macro_rules! conformance {
             the_queue_comes_back_in_order_of_rank,
             approvals_are_pending_until_they_are_settled,
             sessions_are_due_from_their_time,
+            a_dispatch_enters_an_inbox_once_and_leaves_with_its_readers_commit,
             erasing_leaves_only_the_sequence,
             idle_sessions_are_found_by_age,
             sessions_are_listed_by_status_label_and_prefix,
@@ -82,6 +84,10 @@ pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
         cost_usd: Some(0.1),
         budget_usd: None,
         labels: [("k".into(), "v".into())].into(),
+        parent: None,
+        ancestors: Vec::new(),
+        descendants_cost_usd: Some(0.2),
+        goal: None,
     };
     Commit {
         session: SessionRecord {
@@ -226,10 +232,10 @@ pub(super) async fn sessions_are_due_from_their_time(store: &dyn Store) {
     }
     assert_eq!(
         store.due(at(5), false).await,
-        Ok(Due { sessions: vec![id("before"), id("now")], next: Some(at(7)) })
+        Ok(Due { sessions: vec![id("before"), id("now")], addressed: vec![], next: Some(at(7)) })
     );
     let all = ["before", "now", "next", "last", "start"].map(id).into();
-    assert_eq!(store.due(at(9), true).await, Ok(Due { sessions: all, next: None }));
+    assert_eq!(store.due(at(9), true).await, Ok(Due { sessions: all, addressed: vec![], next: None }));
 }
 
 pub(super) async fn erasing_leaves_only_the_sequence(store: &dyn Store) {
@@ -364,4 +370,32 @@ pub(super) async fn the_ledger_is_summed_by_group_and_outlives_an_erasure(store:
     assert_eq!(groups(ever, GroupBy::Label("k".into())).await, json!([[null, 1, 2.0], ["v", 4, 1.0]]));
     let days = (Bound::Included(day("1970-01-02")), Bound::Excluded(day("1970-01-03")));
     assert_eq!(groups(days, GroupBy::Day).await, json!([["1970-01-02", 1, 2.0]]));
+}
+
+pub(super) async fn a_dispatch_enters_an_inbox_once_and_leaves_with_its_readers_commit(store: &dyn Store) {
+    let mut child = commit("child", 1, &[]);
+    (child.session.info.parent, child.session.info.ancestors) = (Some(id("p")), vec![id("root"), id("p")]);
+    put(store, child.clone()).await;
+    for (parent, root) in [(Some("p".into()), None), (None, Some("root".into()))] {
+        let query = SessionQuery {
+            parent,
+            root,
+            limit: 9,
+            labels: child.session.info.labels.clone(),
+            ..SessionQuery::default()
+        };
+        assert_eq!(store.sessions(query).await, Ok(vec![child.session.info.clone()]));
+    }
+
+    let mut parent = commit("p", 1, &[]);
+    parent.facts.dispatches =
+        vec![(Recipient::One(id("child")), Dispatch::Cancel), (Recipient::AllChildren, Dispatch::Erase)];
+    put(store, parent.clone()).await;
+    put(store, parent).await;
+    assert_eq!(store.due(Timestamp::default(), false).await.unwrap().addressed, [id("child")]);
+    let inbox = store.inbox(&id("child"), 0, 9).await.unwrap();
+    assert!(matches!(inbox[..], [(_, Dispatch::Cancel), (_, Dispatch::Erase)]), "{inbox:?}");
+    (child.session.revision, child.facts.inbox_read) = (2, Some(inbox[0].0));
+    put(store, child).await;
+    assert_eq!(store.inbox(&id("child"), 0, 9).await.unwrap(), inbox[1..]);
 }

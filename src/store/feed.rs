@@ -5,7 +5,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
@@ -22,6 +22,8 @@ const RAW_BACKLOG: usize = 256;
 pub(crate) struct Feed {
     live: Mutex<Live>,
     changed: Notify,
+    /// Rung when events are stored, and never by a delta.
+    bells: Mutex<Vec<Weak<Notify>>>,
     raw: Mutex<Option<broadcast::Sender<Arc<str>>>>,
 }
 
@@ -69,6 +71,7 @@ impl Feed {
     /// Starts afresh from what the store holds. Text that was never completed is gone.
     pub(crate) fn restart(&self, head: u64) {
         self.change(|live| *live = Live { head: Some(head), is_closed: live.is_closed, ..Live::default() });
+        self.ring();
     }
 
     /// Shows events that have just been stored.
@@ -89,6 +92,18 @@ impl Feed {
                 live.recent_bytes -= oldest.kind.weight();
             }
         });
+        self.ring();
+    }
+
+    fn ring(&self) {
+        self.bells.lock().retain(|bell| bell.upgrade().map(|bell| bell.notify_one()).is_some());
+    }
+
+    /// Rings the bell, for as long as that lives, whenever events are stored.
+    pub(crate) fn watch(&self, bell: &Arc<Notify>) {
+        let mut bells = self.bells.lock();
+        bells.retain(|bell| bell.strong_count() > 0);
+        bells.push(Arc::downgrade(bell));
     }
 
     pub(crate) fn write(&self, more: LiveText) {

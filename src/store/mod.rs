@@ -19,6 +19,7 @@ pub(crate) use self::{
 use crate::protocol::{
     Approval, CallId, Cursor, Day, Event, GroupBy, History, Labels, MessageId, MessageState, RequestId,
     SessionId, SessionInfo, SpendReport, Status, StoreError, Timestamp,
+    family::Dispatch,
     record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
 
@@ -26,6 +27,8 @@ pub(crate) type Stored<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// A page of events ends at the first event that takes it past this size.
 const MAX_PAGE_BYTES: usize = 1 << 20;
+/// How many events one read may pass over, so that a rare type does not hold up other readers.
+const MAX_SCANNED_EVENTS: usize = 10_000;
 const MAX_SPEND_GROUPS: usize = 1_000;
 
 /// Durable storage. A call takes effect, and its place in line, even if its future is dropped.
@@ -39,6 +42,18 @@ pub(crate) trait Store: Send + Sync {
 
     /// At most `limit` events, and at least one if there is any.
     fn events(&self, session: &SessionId, from: Seek, limit: usize) -> Stored<Page>;
+
+    /// At most `limit` events of these types, oldest first. It looks at a bounded number.
+    fn select(
+        &self,
+        session: &SessionId,
+        after: u64,
+        types: &'static [&'static str],
+        limit: usize,
+    ) -> Stored<Selection>;
+
+    /// What others have told the session and it has yet to take, in the order of their commits, with positions.
+    fn inbox(&self, session: &SessionId, after: u64, limit: usize) -> Stored<Vec<(u64, Dispatch)>>;
 
     /// `None` also for a session that has been erased.
     fn info(&self, session: &SessionId) -> Stored<Option<SessionInfo>>;
@@ -82,7 +97,7 @@ pub(crate) trait Store: Send + Sync {
     /// Sessions whose `wake_at` has come; `at_start`, also those that wait for a start.
     fn due(&self, now: Timestamp, at_start: bool) -> Stored<Due>;
 
-    /// Idle or paused sessions that wait for no time and have not changed since `time`, in order of id.
+    /// Idle or paused sessions with no parent, that wait for no time and have not changed since `time`, in order of id.
     fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>>;
 
     /// Finishes what is under way and gives up ownership. Later calls fail.
@@ -105,9 +120,20 @@ pub(crate) struct Page {
     pub last_sequence: u64,
 }
 
+#[derive(Debug)]
+pub(crate) struct Selection {
+    pub events: Vec<Arc<Event>>,
+    /// No event of the wanted types up to this sequence is left out.
+    pub through: u64,
+    /// There may be more after that.
+    pub has_more: bool,
+}
+
 #[derive(Debug, PartialEq)]
 pub(crate) struct Due {
     pub sessions: Vec<SessionId>,
+    /// Those whose inbox is not empty.
+    pub addressed: Vec<SessionId>,
     /// The earliest `wake_at` that is still to come.
     pub next: Option<Timestamp>,
 }
@@ -117,6 +143,10 @@ pub(crate) struct SessionQuery {
     pub status: Option<Status>,
     /// A session must have them all.
     pub labels: Labels,
+    /// Only its children.
+    pub parent: Option<String>,
+    /// Only its descendants. It counts only with no `parent`.
+    pub root: Option<String>,
     pub prefix: String,
     pub after: String,
     pub limit: usize,

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use super::{Feed, Page, Seek, Store, feed::Live};
+use super::{Feed, Page, Seek, Selection, Store, feed::Live};
 use crate::protocol::{Event, EventKind, MessageId, SessionId, StoreError, frame::Voice};
 
 const PAGE_EVENTS: usize = 256;
@@ -56,6 +56,26 @@ impl Log {
                 Err(_) if !is_closed => {}
                 outcome => return Ok(outcome.ok()),
             }
+        }
+    }
+
+    /// As [`Store::select`], but with no read of the store if all that follows `after` is recent.
+    pub(crate) async fn select(
+        &self,
+        after: u64,
+        types: &'static [&'static str],
+        limit: usize,
+    ) -> Result<Selection, StoreError> {
+        let head = self.head().await?;
+        let recent: Option<Vec<_>> = {
+            let live = self.feed.live();
+            (after..head).map(|before| live.recent(before + 1).cloned()).collect()
+        };
+        let wanted = recent
+            .map(|events| Vec::from_iter(events.into_iter().filter(|it| types.contains(&&*it.kind.name()))));
+        match wanted.filter(|events| events.len() <= limit) {
+            Some(events) => Ok(Selection { events, through: head.max(after), has_more: false }),
+            None => self.store.select(&self.session, after, types, limit).await,
         }
     }
 

@@ -18,7 +18,7 @@ use super::{AuthNeeded, OutcomeUnknown, ToolCall, ToolOutput, Toolbox, toolbox::
 use crate::{
     protocol::{
         CallId, Labels, MAX_MESSAGE_BYTES, SessionId, TurnId,
-        frame::{Call, CallResult, Grant, Verdict},
+        frame::{Call, CallResult, Verdict},
         policy::Ruling,
     },
     state::Input,
@@ -103,7 +103,9 @@ impl ArmedTurn {
         };
         let needs_approval = vetted.as_ref().is_ok_and(|checked| checked.ruling == Ruling::Ask);
         let verdict = self.log.begin(&self.turn_id, call.clone(), needs_approval).await;
-        if let Ok(Grant { output: Some(output), .. }) = verdict {
+        if let Some(output) =
+            verdict.as_ref().ok().and_then(|grant| grant.output.clone().or_else(|| grant.worded_answers()))
+        {
             return Ok(output.into());
         }
         self.run(verdict.and(vetted).map_err(CallResult::error)?, call).await

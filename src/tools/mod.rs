@@ -3,6 +3,7 @@
 mod armed;
 mod door;
 mod mcp;
+mod outside;
 mod tool;
 mod toolbox;
 
@@ -11,5 +12,6 @@ pub(crate) use self::{
     armed::{ArmedTurn, CallLog},
     door::Door,
     mcp::McpSession,
+    outside::answer_outsider,
     toolbox::Toolbox,
 };

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::{CallId, Image, Labels, SessionId, TurnId};
+use crate::protocol::{CallId, Image, Labels, SessionId, TurnId, policy::Reach};
 
 /// Any error. The model is given its message.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
@@ -43,6 +43,10 @@ pub struct Tool {
     pub(super) timeout: Option<Duration>,
     pub(super) is_deferrable: bool,
     pub(super) is_idempotent: bool,
+    /// What to do instead, for a model whose input breaks the schema.
+    pub(super) advice: Option<&'static str>,
+    /// A built-in tool whose rules hold for this one too.
+    pub(super) ruled_as: Option<(&'static str, Reach)>,
     pub(super) handler: Arc<Handler>,
 }
 
@@ -87,6 +91,8 @@ impl Tool {
             timeout: None,
             is_deferrable: false,
             is_idempotent: false,
+            advice: None,
+            ruled_as: None,
             handler: Arc::new(handler),
         }
     }
@@ -106,6 +112,14 @@ impl Tool {
     /// off is then run again, where otherwise the agent is told that its outcome is unknown.
     pub fn idempotent(self) -> Self {
         Self { is_idempotent: true, ..self }
+    }
+
+    pub(crate) fn advising(self, advice: &'static str) -> Self {
+        Self { advice: Some(advice), ..self }
+    }
+
+    pub(crate) fn ruled_as(self, builtin: &'static str, reach: Reach) -> Self {
+        Self { ruled_as: Some((builtin, reach)), ..self }
     }
 
     /// The name that policies and events use.

@@ -46,8 +46,10 @@ impl Toolbox {
             }
             let validator =
                 compile_schema(&tool.schema).map_err(|problem| format!("tool {name:?}: {problem}"))?;
+            let shared =
+                tool.ruled_as.map_or(Ruling::Allow, |(builtin, reach)| policy.rule(builtin, None, reach));
             let (timeout, ruling) =
-                (tool.timeout.unwrap_or(default_timeout), policy.rule(name, None, Reach::Safe));
+                (tool.timeout.unwrap_or(default_timeout), policy.rule(name, None, Reach::Safe).max(shared));
             toolbox.tools.push(Arc::new(Checked { tool, timeout, ruling, validator }));
         }
         Ok(toolbox)
@@ -57,6 +59,12 @@ impl Toolbox {
         Self {
             tools: self.tools.iter().filter(|checked| names.contains(&checked.tool.name)).cloned().collect(),
         }
+    }
+
+    /// Its own tools, and those of `more` that it lacks.
+    pub(crate) fn with(&self, more: &Self) -> Self {
+        let lacking = more.tools.iter().filter(|checked| !self.has(&checked.tool.name));
+        Self { tools: self.tools.iter().chain(lacking).cloned().collect() }
     }
 
     pub(crate) fn traits(&self, are_listed_once: bool) -> ToolTraits {
@@ -90,9 +98,10 @@ impl Toolbox {
         checked.validator.validate(&call.input).map_err(|error| {
             let problem = error.to_string();
             format!(
-                "The input breaks the schema at \"{}\": {}",
+                "The input breaks the schema at \"{}\": {}{}",
                 error.instance_path(),
-                text::tail(&problem, 1_000)
+                text::tail(&problem, 1_000),
+                checked.tool.advice.map(|advice| format!("; {advice}")).unwrap_or_default()
             )
         })?;
         Ok(checked)

@@ -107,3 +107,15 @@ async fn a_command_ends_with_its_turn_and_the_process_stays() {
     eventually(|| !runs("sleep 601")).await;
     assert!(runs("app-server"));
 }
+
+#[tokio::test]
+async fn a_turn_at_max_turns_is_a_segment_while_a_goal_is_active() {
+    let rig = Rig::new().await;
+    let (_runtime, session) =
+        rig.start(Agent::codex().max_turns(2).children(steerage::Children::new())).await;
+    let endless = call("goal_set", json!({"text": "More"}))
+        + &(call("sessions_list", json!({})) + "[[sleep 300]]").repeat(20);
+    let message = send(&session, &endless).await;
+    assert_eq!(payload(&after(&session, &message, "turn.completed").await)["segmentLimit"], "max_turns");
+    after(&session, &message, "goal.continuation").await;
+}

@@ -1,7 +1,7 @@
 //! Settings and defaults that must mean the same on every harness.
 
 use serde_json::{Value, json};
-use steerage::{Agent, FailureCode, Image, McpServer, Overrides, Tool};
+use steerage::{Agent, Children, FailureCode, Image, McpServer, Overrides, Tool};
 
 use crate::{Rig, common::*};
 
@@ -31,7 +31,9 @@ on_each!(
     instructions_and_tools_can_change_with_the_conversation_kept,
     an_image_reaches_the_model,
     another_mcp_servers_tool_asks,
-    a_refused_key_fails_the_turn
+    a_refused_key_fails_the_turn,
+    a_long_wait_parks_and_a_childs_answer_joins_the_turn,
+    a_goal_brings_its_tools
 );
 
 pub(crate) fn tool(name: &str) -> Tool {
@@ -159,4 +161,25 @@ async fn a_refused_key_fails_the_turn(agent: Agent) {
         "{refused}"
     );
     assert_eq!(ask(&session, "[[say next]]").await, "next");
+}
+
+async fn a_long_wait_parks_and_a_childs_answer_joins_the_turn(agent: Agent) {
+    let rig = Rig::new().await;
+    let builder = rig.place.builder().max_active(1);
+    let (_runtime, session) =
+        start(builder.agent("default", rig.model.connect(agent).children(Children::new()))).await;
+    let wait = call("wait_for_input", json!({"reason": "the child", "timeoutSeconds": 600}));
+    let message = send(&session, &(family::create("a", "quince") + &wait + "[[hang]]")).await;
+    after(&session, &message, "session.wait.finished").await;
+    assert!(output(&message).await.contains("echo: quince"));
+    assert_eq!(payloads(&session, "turn.continued").await.len(), 1);
+    checked_log(&session).await;
+}
+
+async fn a_goal_brings_its_tools(agent: Agent) {
+    let rig = Rig::new().await;
+    let (_runtime, session) = rig.start(agent.max_continuations(0)).await;
+    ask(&session, "hi").await;
+    session.set_goal("Finish").await.unwrap();
+    assert!(ask(&session, &call("goal_complete", json!({"evidence": "Done"}))).await.contains("completed"));
 }

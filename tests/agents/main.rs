@@ -6,6 +6,7 @@ mod common;
 
 mod codex_only;
 mod everywhere;
+mod family;
 mod opencode_only;
 mod schemas;
 

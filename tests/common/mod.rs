@@ -1,6 +1,7 @@
 //! What the suites share: a runtime in a throwaway directory, waits on events, and the log's invariants.
 #![allow(dead_code, unreachable_pub, reason = "each suite uses a part")]
 
+pub mod family;
 pub mod http;
 pub mod process;
 
@@ -217,6 +218,8 @@ pub async fn checked_log(session: &Session) -> Vec<Event> {
         let generation = generations.entry(&event.turn_id).or_insert(event.turn_generation);
         assert!(std::mem::replace(generation, event.turn_generation) <= event.turn_generation);
         match &event.kind {
+            // An input keeps no place in the queue.
+            EventKind::InputPending { message_id, .. } => in_line.retain(|waiting| *waiting != message_id),
             EventKind::MessageAccepted { message_id, mode, .. } => {
                 assert!(open_messages.insert(message_id));
                 in_line.extend((*mode == steerage::Mode::Queue).then_some(message_id));

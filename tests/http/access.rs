@@ -46,6 +46,9 @@ async fn a_sessions_token_reads_no_other_session_and_writes_nothing() {
         api.ok(&format!("POST /v1/sessions/{session}/messages"), json!({"text": "hi", "id": "s"})).await;
         api.outcome(&format!("/v1/sessions/{session}/messages/s")).await;
     }
+    api.ok("PUT /v1/sessions/s/goal", json!({"text": "[[hang]]"})).await;
+    runtime.session("s").unwrap().cancel().await.unwrap();
+    status_becomes(&runtime.session("s").unwrap(), steerage::Status::Idle).await;
     let token = async |session| {
         api.ok(&format!("POST /v1/sessions/{session}/tokens"), Value::Null).await["token"].take()
     };

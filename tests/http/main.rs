@@ -7,5 +7,6 @@ mod access;
 mod bad_input;
 mod commands;
 mod conversation;
+mod orchestration;
 mod streams;
 mod url_tools;

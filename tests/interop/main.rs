@@ -1,7 +1,7 @@
 //! The server as other programs see it: curl, schemathesis, a generated client, and the example bots.
 //!
 //! It needs the real Claude Code, `curl` and `jq`, the packages of `requirements.txt` on the PATH, and an
-//! `npm install` in `examples/bot`.
+//! `npm install` in `examples/bot` and `tests/mcp`, with Node 22.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -196,4 +196,14 @@ async fn with_curl_and_the_readme_a_turn_is_steered_and_approved_through_a_kill(
     let messages = api.get("/v1/sessions/s1/messages?state=completed").await;
     assert_eq!(messages["messages"].as_array().unwrap().len(), 2);
     assert_eq!(api.first("s1", "request.settled").await["outcome"], "allowed");
+}
+
+#[tokio::test]
+async fn the_official_mcp_client_starts_a_session_and_waits_on_it() {
+    let rig = Rig::new(Script::new()).await;
+    let _server = rig.serve().await;
+    assert_eq!(
+        succeed(&mut rig.command(&["node", &format!("{ROOT}/tests/mcp/client.ts")])).await,
+        "11 tools; echo: hi\n"
+    );
 }

@@ -14,7 +14,7 @@ use crate::{
     },
     machine::Place,
     protocol::{StoreError, TurnId, frame::Command},
-    state::{AgentOp, Effect},
+    state::{AgentOp, Demand, Effect},
     tools::ArmedTurn,
 };
 
@@ -38,9 +38,10 @@ impl Session {
                         .for_each(|agent| self.tell_bridge(bridge::Message::Run(call.clone().into(), agent)));
                 }
                 Effect::ListTools => {
-                    let asker = self
-                        .asker()
-                        .filter(|asker| self.slot.is_some() && asker.agent.settings.has_host_tools());
+                    let has_process =
+                        !matches!(self.conversation.demand(), Demand::Nothing | Demand::Waiting);
+                    let asker =
+                        self.asker().filter(|asker| has_process && asker.agent.settings.has_host_tools());
                     asker.into_iter().for_each(|asker| self.tell_bridge(bridge::Message::ListTools(asker)));
                 }
                 Effect::RemoveFiles { place } => self.remove_files(place),

@@ -4,19 +4,28 @@ use std::sync::Arc;
 
 use super::{Message, Session};
 use crate::{
-    actors::{Letter, Profile},
-    protocol::{Amendment, Error, MessageId, Result, StoreError, Timestamp, record::MessageRecord},
-    state::{Command, Receipt},
+    actors::{Letter, Profile, pool},
+    protocol::{
+        Amendment, Error, MessageId, Result, StoreError, Timestamp,
+        family::{Dispatch, GOAL_SET, Recipient},
+        record::{Facts, MessageRecord},
+    },
+    state::{Command, Input, Receipt},
 };
+
+const PAGE_DISPATCHES: usize = 64;
 
 impl Session {
     /// Decides one letter, so that a stream of them cannot keep commits and deadlines out.
     pub(super) async fn read_mail(&mut self) -> Result<(), StoreError> {
+        if !self.conversation.is_erasing() && self.seat.mailbox.take_ring() {
+            return Box::pin(self.read_inbox()).await;
+        }
         let Some(letter) = self.seat.mailbox.peek().filter(|_| !self.conversation.is_erasing()) else {
             return Ok(());
         };
-        let earlier = match &letter.command {
-            Command::Send { id, .. } if letter.may_repeat => self.find_message(id).await?,
+        let earlier = match letter.command.message_id() {
+            Some(id) if letter.may_repeat => self.find_message(id).await?,
             _ => None,
         };
         let answer = self.decide(letter, earlier.as_ref());
@@ -25,6 +34,40 @@ impl Session {
             self.myself.send(Message::Mail);
         }
         Ok(())
+    }
+
+    /// It comes before the mail, so that a caller who cancels a parent finds its children cancelled.
+    async fn read_inbox(&mut self) -> Result<(), StoreError> {
+        let page = self.hub.store.inbox(self.seat.id(), self.inbox_read, PAGE_DISPATCHES).await?;
+        let is_full = page.len() == PAGE_DISPATCHES;
+        for (position, dispatch) in page {
+            if self.conversation.is_erasing() {
+                break;
+            }
+            if let (Dispatch::Create(birth), None) = (&dispatch, self.conversation.agent())
+                && let Ok(agent) = self.hub.agent(Some(&birth.agent))
+            {
+                let agent = agent.with(&birth.overrides);
+                self.bind(if birth.goal.is_some() { agent.with_goal_tools() } else { agent });
+            }
+            self.inbox_read = position;
+            self.input(Input::Dispatch(position, dispatch));
+        }
+        if is_full || self.conversation.is_erasing() {
+            self.seat.mailbox.ring();
+        }
+        self.myself.send(Message::Mail);
+        Ok(())
+    }
+
+    /// Has those read their inboxes whom this commit has told something.
+    pub(super) fn ring_recipients(&self, facts: &Facts) {
+        for (recipient, _) in &facts.dispatches {
+            match recipient {
+                Recipient::One(id) => self.hub.ring(&self.hub.seat(id.clone())),
+                Recipient::AllChildren => _ = self.hub.pool.send(pool::Message::Look),
+            }
+        }
     }
 
     fn decide(
@@ -48,10 +91,17 @@ impl Session {
         } else if bound.is_none() && command.creates_session() {
             self.bind(hub.agent(asked.as_deref())?.clone());
         }
-        self.conversation.command(command, earlier, Timestamp::now())
+        let (had_goal, receipt) =
+            (self.conversation.has_goal(), self.conversation.command(command, earlier, Timestamp::now()));
+        if let Some(agent) = self.agent.clone().filter(|_| !had_goal && self.conversation.has_goal()) {
+            self.bind(agent);
+        }
+        receipt
     }
 
     pub(super) fn bind(&mut self, agent: Arc<Profile>) {
+        let lacks_goal_tools = self.conversation.has_goal() && !agent.toolbox.has(GOAL_SET);
+        let agent = if lacks_goal_tools { agent.with_goal_tools() } else { agent };
         self.conversation.bind(
             &agent.name,
             agent.settings.limits,

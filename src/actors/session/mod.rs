@@ -84,6 +84,9 @@ pub(super) struct Session {
     spare: Option<Running>,
     removal: Option<AbortOnDropHandle<()>>,
     reported: (Demand, Ticket),
+    /// The place that it last had in the line for a slot.
+    ticket: Ticket,
+    inbox_read: u64,
 }
 
 struct Committing {
@@ -133,6 +136,8 @@ impl Session {
             spare: None,
             removal: None,
             reported: (Demand::Nothing, 0),
+            ticket: 0,
+            inbox_read: 0,
         }
     }
 
@@ -156,6 +161,13 @@ impl Session {
             self.conversation.restore(stored, matches!(next, Some(Command::Erase { .. })))?;
             self.conversation.forget_failures_before(self.hub.started_at);
             agent.into_iter().for_each(|agent| self.bind(agent));
+        }
+        // An actor that died may have stored dispatches and rung nobody, or taken a ring and stored nothing.
+        if recovery != Recovery::Wake
+            || !self.hub.settings.wake_all && self.conversation.has_unfinished_children()
+        {
+            self.seat.mailbox.ring();
+            self.hub.pool.send(pool::Message::Look);
         }
         self.hub
             .phase_input()
@@ -186,6 +198,7 @@ impl Session {
                 self.spare = agent.and_then(|agent| self.hub.take_spare(agent));
                 self.input(Input::SlotGranted(self.spare.as_ref().map(|spare| spare.start.place.clone())));
             }
+            Message::Slot(slot) if self.reported.0 == Demand::Waiting => self.slot = Some(slot),
             Message::SlotWanted(is_wanted) => self.input(Input::SlotWanted(is_wanted)),
             Message::Frames(from, frames, credit) if from == epoch => {
                 let (before, now) = (self.conversation.backlog(), Timestamp::now());
@@ -245,6 +258,7 @@ impl Session {
         if done.commit.facts.erases {
             self.seat.log.feed.restart(done.commit.session.erased_through);
         }
+        self.ring_recipients(&done.commit.facts);
         self.seat.log.feed.publish(&done.commit.facts.events);
         self.hub.metrics.count(&done.commit);
         self.spans.follow(&done.commit);
@@ -276,9 +290,26 @@ impl Session {
     }
 
     fn keep_pool_informed(&mut self) {
-        let demand = self.conversation.demand();
+        let own = self.conversation.demand();
+        // An agent that is blocked in a wait gives up its slot. It goes on at once afterwards, and owes one until it
+        // gets the next that is free.
+        let demand = match own {
+            Demand::Busy if self.conversation.lends_slot() => Demand::Nothing,
+            Demand::Busy | Demand::Idle if self.slot.is_none() => Demand::Waiting,
+            Demand::Leaving if self.slot.is_none() => Demand::Nothing,
+            own => own,
+        };
         if demand != self.reported.0 {
-            self.reported = (demand, self.hub.ticket());
+            let owes = demand == Demand::Waiting && own != demand;
+            if matches!(own, Demand::Busy | Demand::Idle)
+                && (own != demand || self.reported.0 == Demand::Waiting)
+            {
+                self.myself.send(Message::SlotWanted(owes));
+            }
+            self.reported = (demand, if owes { self.ticket } else { self.hub.ticket() });
+            if demand == Demand::Waiting {
+                self.ticket = self.reported.1;
+            }
             self.report();
         }
         if let Demand::Nothing | Demand::Waiting = demand {

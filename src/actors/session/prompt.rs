@@ -49,11 +49,11 @@ async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
             break;
         };
         before = event.sequence.unwrap_or(0);
-        let text = match recap.message_of(&event) {
-            Some(id) => message_text(log, id).await?,
-            None => None,
-        };
-        recap.push(&event, text.as_deref());
+        let mut texts = Vec::new();
+        for id in recap.messages_of(&event) {
+            texts.extend(message_text(log, id).await?);
+        }
+        recap.push(&event, (!texts.is_empty()).then(|| texts.join("\n")).as_deref());
     }
     Ok(recap.finish())
 }

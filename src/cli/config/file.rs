@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration}
 
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
-use steerage::{McpServer, ModelApi, Prices};
+use steerage::{Children, McpServer, ModelApi, Prices};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -66,6 +66,10 @@ pub(super) struct AgentTable {
     pub acp_mode: Option<String>,
     pub acp_meta: Option<Map<String, Value>>,
     pub model_api: Option<ModelApi>,
+    pub children: Option<Children>,
+    pub max_continuations: Option<u32>,
+    pub setup: Option<Setup>,
+    pub setup_timeout: Option<Span>,
     pub spares: Option<usize>,
     pub budget_usd: Option<f64>,
     pub env: BTreeMap<String, String>,
@@ -89,6 +93,22 @@ pub(super) struct AgentTable {
     pub approval_timeout: Option<Span>,
     pub result_timeout: Option<Span>,
     pub max_tool_calls: Option<u32>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(untagged, expecting = r#"write a shell command such as "npm ci", or a list such as ["npm", "ci"]"#)]
+pub(super) enum Setup {
+    Shell(String),
+    Words(Vec<String>),
+}
+
+impl Setup {
+    pub(super) fn words(self) -> Vec<String> {
+        match self {
+            Self::Shell(script) => vec!["/bin/sh".into(), "-ec".into(), script],
+            Self::Words(words) => words,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! The commands that are clients of a running server.
 
+mod goal;
 mod report;
 mod requests;
 mod send;
@@ -25,7 +26,7 @@ pub(crate) enum Command {
     Send(With<send::Args>),
     /// Follow a session's events, or those of all sessions
     Tail(With<tail::Args>),
-    /// List sessions
+    /// List sessions, with families as trees
     Ls(With<report::Filter>),
     /// Say how a session stands, and why it is not moving
     Show(With<Named>),
@@ -43,6 +44,8 @@ pub(crate) enum Command {
     Resume(With<Named>),
     /// Cancel a session's turn in flight and its queue
     Cancel(With<Named>),
+    /// Show, set, pause, resume or clear the goal that a session works towards
+    Goal(With<goal::Args>),
     /// Erase a session for good: its work, its log and its files
     Rm(With<Named>),
     /// Sum what was spent
@@ -102,6 +105,7 @@ impl Command {
                 desk(it.common)?.act(it.own, "resume", "resumed", "nobody had paused it").await
             }
             Self::Cancel(it) => desk(it.common)?.act(it.own, "cancel", "cancelled", "it has no work").await,
+            Self::Goal(it) => goal::goal(&desk(it.common)?, it.own).await,
             Self::Rm(it) => {
                 let desk = desk(it.common)?;
                 desk.confirm(&desk.client.delete(&["sessions", &it.own.session]).await?, "erased")

@@ -1,6 +1,6 @@
 //! `steerage ls`, `show`, `usage` and `tree`.
 
-use std::{iter, time::Duration};
+use std::{collections::HashSet, iter, time::Duration};
 
 use serde::Deserialize;
 use steerage::{SessionInfo, Spend, SpendReport, Status, Timestamp, Tree};
@@ -22,6 +22,9 @@ pub(crate) struct Filter {
     /// Only those with this label; give it again for more
     #[arg(long, value_name = "KEY=VALUE")]
     label: Vec<String>,
+    /// Only the children of this session
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
     /// Only those whose id starts so
     #[arg(long)]
     prefix: Option<String>,
@@ -60,21 +63,43 @@ struct Session {
 }
 
 pub(super) async fn list(desk: &Desk, filter: Filter) -> Result<(), CliError> {
-    let Filter { status, label, prefix, after, limit } = filter;
-    let mut query =
-        query([("status", status), ("prefix", prefix), ("after", after), ("limit", Some(limit.to_string()))]);
+    let Filter { status, label, parent, prefix, after, limit } = filter;
+    let mut query = query([
+        ("status", status),
+        ("parent", parent),
+        ("prefix", prefix),
+        ("after", after),
+        ("limit", Some(limit.to_string())),
+    ]);
     query.extend(label.into_iter().map(|label| ("label", label)));
     desk.present(desk.client.get(&["sessions"], &query).await?, |Page { sessions, next }| {
-        let row = |info: SessionInfo| {
+        let row = |(branch, info): (String, SessionInfo)| {
             let (id, status, queued) =
-                (info.id.to_string(), info.status.to_string(), info.queued.to_string());
+                (branch + info.id.as_str(), info.status.to_string(), info.queued.to_string());
             [id, info.agent, status, queued, dollars(info.cost_usd), ago(info.updated_at)]
         };
         let heading = ["SESSION", "AGENT", "STATUS", "QUEUED", "COST", "CHANGED"].map(String::from);
-        print_table(iter::once(heading).chain(sessions.into_iter().map(row)))?;
+        print_table(iter::once(heading).chain(as_trees(sessions, None).into_iter().map(row)))?;
         next.into_iter().for_each(|id| note(DIM, &format!("there are more: go on with --after {id:?}\n")));
         Ok(())
     })
+}
+
+/// Each session with the lines that lead to it. One whose parent is not listed stands at the top.
+fn as_trees(mut sessions: Vec<SessionInfo>, indent: Option<&str>) -> Vec<(String, SessionInfo)> {
+    let ids = HashSet::<_>::from_iter(sessions.iter().map(|info| info.id.clone()));
+    let tops =
+        Vec::from_iter(sessions.extract_if(.., |info| !info.ancestors.iter().any(|id| ids.contains(id))));
+    let (count, mut rows) = (tops.len(), Vec::new());
+    for (nth, top) in (1..).zip(tops) {
+        let lines = if nth == count { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+        let [branch, below] =
+            lines.map(|line| indent.map(|indent| format!("{indent}{line}")).unwrap_or_default());
+        let descendants = sessions.extract_if(.., |info| info.ancestors.contains(&top.id)).collect();
+        rows.push((branch, top));
+        rows.extend(as_trees(descendants, Some(&below)));
+    }
+    rows
 }
 
 pub(super) async fn show(desk: &Desk, id: &str) -> Result<(), CliError> {
@@ -94,6 +119,9 @@ pub(super) async fn show(desk: &Desk, id: &str) -> Result<(), CliError> {
         ];
         let rows = facts
             .into_iter()
+            .chain(info.descendants_cost_usd.map(|cost| ("descendants", dollars(Some(cost)))))
+            .chain(info.parent.map(|parent| ("parent", parent.to_string())))
+            .chain(info.goal.map(|goal| ("goal", super::goal::describe(&goal))))
             .chain(info.labels.iter().map(|(key, value)| ("label", format!("{key}={value}"))))
             .chain(approvals.iter().map(|approval| ("approval", describe_approval(approval))))
             .chain(questions.iter().map(|question| ("question", describe_question(question))));

@@ -2,6 +2,7 @@
 
 mod events;
 mod messages;
+mod orchestration;
 mod requests;
 mod sessions;
 mod status;
@@ -12,10 +13,17 @@ use serde::Deserialize;
 use super::{access::Access, route::Route};
 
 pub(super) fn all() -> Vec<Route> {
-    [messages::routes, sessions::routes, events::routes, requests::routes, status::routes]
-        .iter()
-        .flat_map(|of| of())
-        .collect()
+    [
+        messages::routes,
+        sessions::routes,
+        events::routes,
+        requests::routes,
+        orchestration::routes,
+        status::routes,
+    ]
+    .iter()
+    .flat_map(|of| of())
+    .collect()
 }
 
 /// A number from `MIN` to `MAX`, which is `DEFAULT` if it is left out.

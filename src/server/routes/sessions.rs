@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Access, Limit, Route, Within};
 use crate::{
-    Amendment, Overrides, Session, SessionId, SessionInfo, Status, Timestamp,
+    Amendment, Overrides, Session, SessionId, SessionInfo, Sessions, Status, Timestamp,
     server::{
         App,
         extract::{Body, Empty, Existing, Named, Query},
@@ -80,6 +80,8 @@ struct Filter {
     /// Only those with each of these labels, written `KEY=VALUE`.
     #[serde(default)]
     label: Vec<String>,
+    /// Only the children of this session.
+    parent: Option<String>,
     /// Only those whose id starts so.
     prefix: Option<String>,
     /// The `next` of the page before.
@@ -97,8 +99,12 @@ struct SessionPage {
 }
 
 async fn list(State(app): State<App>, Query(filter): Query<Filter>) -> Result<Json<SessionPage>> {
-    let Filter { status, label, prefix, after, limit } = filter;
-    let mut listing = app.runtime.sessions().status(status).limit(limit.get() + 1);
+    let Filter { status, label, parent, prefix, after, limit } = filter;
+    let mut listing = parent
+        .into_iter()
+        .fold(app.runtime.sessions(), Sessions::parent)
+        .status(status)
+        .limit(limit.get() + 1);
     for label in label {
         let unpaired =
             || Problem::bad_request("invalid_query", format!("label: write {label:?} as KEY=VALUE"));

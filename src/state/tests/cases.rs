@@ -57,7 +57,10 @@ fn a_failure_is_shared_by_strict_steers_and_sends_untaken_ones_back() {
 
     rig.restart(Recovery::Wake);
     rig.command(Command::Cancel);
-    assert_eq!(rig.told(), ["message.cancelled y", "message.cancelled q", "turn.cancelled [x]"]);
+    assert_eq!(
+        rig.told(),
+        ["message.cancelled y", "message.cancelled q", "session.control.paused", "turn.cancelled [x]"]
+    );
 }
 
 #[test]
@@ -239,7 +242,7 @@ fn a_new_transcript_is_told_the_conversation_and_the_calls_of_unknown_outcome() 
     };
     let mut recap = Recap::new(scope);
     for event in rig.disk.log.iter().rev() {
-        let text = recap.message_of(event).map(MessageId::as_str);
+        let text = recap.messages_of(event).first().map(MessageId::as_str);
         recap.push(event, text);
     }
     let recap = recap.finish();

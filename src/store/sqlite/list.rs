@@ -10,11 +10,9 @@ use crate::{
         Approval, Cursor, Day, Entry, GroupBy, History, MessageState, SessionId, SessionInfo, Spend,
         SpendGroup, SpendReport, Status, Timestamp, Usage, record::MessageRecord,
     },
-    store::{Backlog, MAX_PAGE_BYTES, MAX_SPEND_GROUPS, RequestQuery, SessionQuery},
+    store::{Backlog, MAX_PAGE_BYTES, MAX_SCANNED_EVENTS, MAX_SPEND_GROUPS, RequestQuery, SessionQuery},
 };
 
-/// How many events one page of history may pass over, so that a rare type does not hold up other readers.
-const MAX_SCANNED_EVENTS: usize = 10_000;
 const NOT_IDLE: [Status; 5] =
     [Status::Queued, Status::Running, Status::RequiresAction, Status::Waiting, Status::Paused];
 
@@ -27,8 +25,17 @@ pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Vec<Sess
     let (statuses, limit) = (quoted(&statuses), clamped(query.limit));
     let mut values: Vec<&dyn ToSql> = vec![&from, &until];
     values.extend(query.labels.iter().flat_map(|(name, value)| [name as &dyn ToSql, value]));
-    values.push(&limit);
+    let kin = [("parent", &query.parent), ("root", &query.root)]
+        .into_iter()
+        .find_map(|(column, id)| Some((column, id.as_ref()?)));
+    values.extend(kin.map(|(_, id)| id as &dyn ToSql).into_iter().chain([&limit as &dyn ToSql]));
+    let has_label = "AND EXISTS (SELECT 1 FROM labels WHERE (name, value, session) = (?, ?, id)) ";
     let sql = match query.labels.len() {
+        labels if let Some((column, _)) = kin => format!(
+            "SELECT {INFO} FROM sessions INDEXED BY sessions_by_{column}
+             WHERE status IN ({statuses}) AND id >= ? AND id < ? {} AND {column} = ? ORDER BY id LIMIT ?",
+            has_label.repeat(labels)
+        ),
         // SQLite stops each status's run of the index as soon as the page can do no better.
         0 => format!(
             "SELECT {INFO} FROM sessions WHERE key IN (SELECT key FROM sessions INDEXED BY sessions_listed
@@ -38,7 +45,7 @@ pub(super) fn sessions(db: &Connection, query: &SessionQuery) -> Result<Vec<Sess
             "SELECT {INFO} FROM labels CROSS JOIN sessions ON id = session
              WHERE status IN ({statuses}) AND session >= ? AND session < ? AND name = ? AND value = ? {}
              ORDER BY session LIMIT ?",
-            "AND EXISTS (SELECT 1 FROM labels WHERE (name, value, session) = (?, ?, id)) ".repeat(labels - 1)
+            has_label.repeat(labels - 1)
         ),
     };
     db.prepare_cached(&sql)?
@@ -102,8 +109,6 @@ pub(super) fn history(db: &Connection, after: Cursor, types: &[String], limit: u
          WHERE position > ? ORDER BY position"
     ))?;
     let mut rows = statement.query([clamped(after.0)])?;
-    // Serde writes the type first, so no event needs parsing to be passed over.
-    let starts = Vec::from_iter(types.iter().map(|name| format!(r#"{{"type":"{name}""#)));
     let (mut entries, mut cursor, mut bytes) = (Vec::new(), after.min(Cursor(end)), 0);
     for _ in 0..MAX_SCANNED_EVENTS {
         if entries.len() >= limit || bytes >= MAX_PAGE_BYTES {
@@ -115,7 +120,7 @@ pub(super) fn history(db: &Connection, after: Cursor, types: &[String], limit: u
         };
         cursor = Cursor(row.get(7)?);
         let kind = row.get_ref(5)?.as_bytes()?;
-        if starts.is_empty() || starts.iter().any(|start| kind.starts_with(start.as_bytes())) {
+        if types.is_empty() || rows::is_of_type(kind, types) {
             bytes += kind.len();
             let event = unless_damaged(|row| rows::event(row, word(row, 8)?))(row)?;
             entries.extend(event.map(|event| Entry { cursor, event }));

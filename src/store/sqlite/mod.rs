@@ -15,10 +15,11 @@ use std::{ops::Bound, path::Path, sync::Arc};
 use rusqlite::Connection;
 
 use self::{open::Ownership, worker::Worker};
-use super::{Backlog, Due, Page, RequestQuery, Seek, SessionQuery, Store, Stored};
+use super::{Backlog, Due, Page, RequestQuery, Seek, Selection, SessionQuery, Store, Stored};
 use crate::protocol::{
     Approval, CallId, Cursor, Day, GroupBy, History, MessageId, MessageState, RequestId, Result, SessionId,
     SessionInfo, SpendReport, Status, StoreError, Timestamp,
+    family::Dispatch,
     record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
 
@@ -68,6 +69,22 @@ impl Store for Sqlite {
     fn events(&self, session: &SessionId, from: Seek, limit: usize) -> Stored<Page> {
         let session = session.clone();
         self.reader.run(move |db| read::events(db, &session, from, limit))
+    }
+
+    fn select(
+        &self,
+        session: &SessionId,
+        after: u64,
+        types: &'static [&'static str],
+        limit: usize,
+    ) -> Stored<Selection> {
+        let session = session.clone();
+        self.reader.run(move |db| read::select(db, &session, after, types, limit))
+    }
+
+    fn inbox(&self, session: &SessionId, after: u64, limit: usize) -> Stored<Vec<(u64, Dispatch)>> {
+        let session = session.clone();
+        self.reader.run(move |db| read::inbox(db, &session, after, limit))
     }
 
     fn info(&self, session: &SessionId) -> Stored<Option<SessionInfo>> {

@@ -8,9 +8,10 @@ use super::rows::{
 use crate::{
     protocol::{
         CallId, MessageId, RequestId, SessionId, SessionInfo, Status, Timestamp,
+        family::Dispatch,
         record::{MessageRecord, RequestRecord, SessionRecord, StoredSession},
     },
-    store::{Due, MAX_PAGE_BYTES, Page, Seek},
+    store::{Due, MAX_PAGE_BYTES, MAX_SCANNED_EVENTS, Page, Seek, Selection},
 };
 
 pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSession>> {
@@ -71,6 +72,47 @@ pub(super) fn events(db: &Connection, session: &SessionId, from: Seek, limit: us
     Ok(Page { events: page, erased_through, last_sequence })
 }
 
+pub(super) fn select(
+    db: &Connection,
+    session: &SessionId,
+    after: u64,
+    types: &[&str],
+    limit: usize,
+) -> Result<Selection> {
+    let mut statement = db.prepare_cached(&format!(
+        "SELECT {EVENT} FROM events WHERE session = (SELECT key FROM sessions WHERE sessions.id = ?) AND sequence > ?
+         ORDER BY sequence"
+    ))?;
+    let (mut rows, mut bytes) = (statement.query(params![session.as_str(), clamped(after)])?, 0);
+    let mut found = Selection { events: Vec::new(), through: after, has_more: true };
+    for _ in 0..MAX_SCANNED_EVENTS {
+        let Some(row) = rows.next()? else { return Ok(Selection { has_more: false, ..found }) };
+        let kind = row.get_ref(5)?.as_bytes()?;
+        if rows::is_of_type(kind, types) {
+            if found.events.len() >= limit || bytes >= MAX_PAGE_BYTES {
+                break;
+            }
+            bytes += kind.len();
+            found.events.push(rows::event(row, session.clone())?.into());
+        }
+        found.through = row.get(1)?;
+    }
+    Ok(found)
+}
+
+pub(super) fn inbox(
+    db: &Connection,
+    session: &SessionId,
+    after: u64,
+    limit: usize,
+) -> Result<Vec<(u64, Dispatch)>> {
+    db.prepare_cached(
+        "SELECT position, dispatch FROM inbox WHERE recipient = ? AND position > ? ORDER BY position LIMIT ?",
+    )?
+    .query_map(params![session.as_str(), after, limit], |row| Ok((row.get(0)?, row.get::<_, Json<_>>(1)?.0)))?
+    .collect()
+}
+
 pub(super) fn info(db: &Connection, session: &SessionId) -> Result<Option<SessionInfo>> {
     let mut statement =
         db.prepare_cached(&format!("SELECT {INFO} FROM sessions WHERE id = ? AND agent != ''"))?;
@@ -123,7 +165,11 @@ pub(super) fn due(db: &Connection, now: Timestamp, at_start: bool) -> Result<Due
     let next = db
         .prepare_cached("SELECT min(wake_at) FROM sessions WHERE wake_at > ? AND wake_at < ?")?
         .query_row([now, next_start], |row| row.get::<_, Option<_>>(0))?;
-    Ok(Due { sessions, next: next.map(Timestamp::from_unix_millis) })
+    let addressed = db
+        .prepare_cached("SELECT DISTINCT recipient FROM inbox")?
+        .query_map([], |row| word(row, 0))?
+        .collect::<Result<_>>()?;
+    Ok(Due { sessions, addressed, next: next.map(Timestamp::from_unix_millis) })
 }
 
 /// A scan, an hour apart, costs less than an index that every commit would write.
@@ -135,7 +181,7 @@ pub(super) fn idle_since(
 ) -> Result<Vec<SessionId>> {
     db.prepare_cached(
         "SELECT id FROM sessions WHERE id > ? AND status IN ('idle', 'paused') AND wake_at IS NULL AND agent != ''
-         AND updated_at <= ? ORDER BY id LIMIT ?",
+         AND parent IS NULL AND updated_at <= ? ORDER BY id LIMIT ?",
     )?
     .query_map(params![after.map_or("", SessionId::as_str), time.unix_millis(), limit], |row| word(row, 0))?
     .collect()

@@ -26,10 +26,17 @@ pub(super) fn event(row: &Row<'_>, session_id: SessionId) -> Result<Event> {
     })
 }
 
-pub(super) const INFO: &str =
-    "id, agent, status, last_sequence, updated_at, cost_usd, budget_usd, labels, status_reason, queued";
+/// Serde writes the type first, so no event needs parsing to be passed over.
+pub(super) fn is_of_type(kind: &[u8], types: &[impl AsRef<str>]) -> bool {
+    let name = kind.split(|byte| *byte == b'"').nth(3);
+    types.iter().any(|wanted| name == Some(wanted.as_ref().as_bytes()))
+}
+
+pub(super) const INFO: &str = "id, agent, status, last_sequence, updated_at, cost_usd, budget_usd, labels, status_reason, queued, \
+     goal, descendants_cost_usd, ancestors";
 
 pub(super) fn session_info(row: &Row<'_>) -> Result<SessionInfo> {
+    let ancestors: Vec<SessionId> = optional_json(row, 12)?.unwrap_or_default();
     Ok(SessionInfo {
         id: word(row, 0)?,
         agent: row.get(1)?,
@@ -41,6 +48,10 @@ pub(super) fn session_info(row: &Row<'_>) -> Result<SessionInfo> {
         labels: row.get::<_, Json<_>>(7)?.0,
         status_reason: row.get(8)?,
         queued: row.get(9)?,
+        goal: optional_json(row, 10)?,
+        descendants_cost_usd: row.get(11)?,
+        parent: ancestors.last().cloned(),
+        ancestors,
     })
 }
 
@@ -63,6 +74,10 @@ pub(super) fn word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<
 
 pub(super) fn optional_word<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<Option<T>> {
     Ok(row.get::<_, Option<Word<T>>>(column)?.map(|word| word.0))
+}
+
+fn optional_json<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<Option<T>> {
+    Ok(row.get::<_, Option<Json<T>>>(column)?.map(|json| json.0))
 }
 
 /// A column of plain text, such as an id or the name of a state.

@@ -15,8 +15,16 @@ CREATE TABLE sessions (
     budget_usd     REAL,
     place          TEXT,
     labels         TEXT NOT NULL,
-    state          TEXT NOT NULL
+    state          TEXT NOT NULL,
+    goal           TEXT,
+    descendants_cost_usd REAL,
+    ancestors      TEXT,
+    -- The last and the first of `ancestors`, to find a family by.
+    parent         TEXT,
+    root           TEXT
 ) STRICT;
+CREATE INDEX sessions_by_parent ON sessions (parent, id) WHERE parent IS NOT NULL;
+CREATE INDEX sessions_by_root ON sessions (root, id) WHERE root IS NOT NULL;
 CREATE INDEX sessions_due ON sessions (wake_at) WHERE wake_at IS NOT NULL;
 CREATE INDEX sessions_listed ON sessions (status, id) WHERE agent != '';
 
@@ -81,6 +89,14 @@ CREATE TABLE calls (
     PRIMARY KEY (session, id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX calls_by_id ON calls (id);
+
+-- What sessions have told each other, until it has taken effect. The recipient may have no row yet.
+CREATE TABLE inbox (
+    position  INTEGER PRIMARY KEY AUTOINCREMENT,
+    recipient TEXT NOT NULL,
+    dispatch  TEXT NOT NULL
+) STRICT;
+CREATE INDEX inbox_by_recipient ON inbox (recipient);
 
 -- The ledger, by days since the epoch. It outlives an erasure. Tokens are REAL so that no sum can overflow.
 CREATE TABLE spend (

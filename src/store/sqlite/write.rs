@@ -6,7 +6,8 @@ use rusqlite::{Connection, OptionalExtension, Result, ToSql, TransactionBehavior
 use serde::Serialize;
 
 use crate::protocol::{
-    Day, Labels, Question, SessionInfo, Spend, StoreError, Timestamp, TurnId,
+    Day, Labels, Question, SessionId, SessionInfo, Spend, StoreError, Timestamp, TurnId,
+    family::Recipient,
     record::{Commit, Facts, SessionRecord},
 };
 
@@ -44,7 +45,25 @@ fn apply(db: &Connection, Commit { session, facts }: &Commit) -> Result<Result<(
         }
     }
     facts.spend.iter().try_for_each(|spend| add_spend(db, key, info, spend))?;
+    pass_dispatches(db, &info.id, facts)?;
     insert_facts(db, key, facts).map(Ok)
+}
+
+fn pass_dispatches(db: &Connection, own: &SessionId, facts: &Facts) -> Result<()> {
+    if let Some(position) = facts.inbox_read {
+        db.prepare_cached("DELETE FROM inbox WHERE recipient = ? AND position <= ?")?
+            .execute(params![own.as_str(), position])?;
+    }
+    for (recipient, dispatch) in &facts.dispatches {
+        let (sql, id) = match recipient {
+            Recipient::One(id) => ("INSERT INTO inbox VALUES (NULL, ?2, ?1)", id),
+            Recipient::AllChildren => {
+                ("INSERT INTO inbox SELECT NULL, id, ?1 FROM sessions WHERE parent = ?2", own)
+            }
+        };
+        db.prepare_cached(sql)?.execute([&json(dispatch)?, id.as_str()])?;
+    }
+    Ok(())
 }
 
 fn index_labels(db: &Connection, info: &SessionInfo, old: &Labels) -> Result<()> {
@@ -80,13 +99,15 @@ fn add_spend(db: &Connection, key: i64, info: &SessionInfo, Spend { usage, cost_
 
 fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, labels: &str) -> Result<i64> {
     const COLUMNS: &str = "revision, agent, status, status_reason, queued, last_sequence, erased_through, updated_at, \
-                           wake_at, cost_usd, budget_usd, place, labels, state";
-    static INSERT: LazyLock<String> = LazyLock::new(|| {
-        format!("INSERT INTO sessions ({COLUMNS}, id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")
-    });
-    static UPDATE: LazyLock<String> = LazyLock::new(|| {
-        format!("UPDATE sessions SET ({COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) WHERE key = ?")
-    });
+                           wake_at, cost_usd, budget_usd, place, labels, state, goal, descendants_cost_usd, \
+                           ancestors, parent, root";
+    fn marks() -> String {
+        Vec::from_iter(COLUMNS.split(',').map(|_| "?")).join(", ")
+    }
+    static INSERT: LazyLock<String> =
+        LazyLock::new(|| format!("INSERT INTO sessions ({COLUMNS}, id) VALUES ({}, ?)", marks()));
+    static UPDATE: LazyLock<String> =
+        LazyLock::new(|| format!("UPDATE sessions SET ({COLUMNS}) = ({}) WHERE key = ?", marks()));
     let (info, id) = (&session.info, session.info.id.as_str());
     let (sql, which): (&str, &dyn ToSql) = key.as_ref().map_or((&INSERT, &id), |key| (&UPDATE, key));
     db.prepare_cached(sql)?.execute(params![
@@ -104,6 +125,11 @@ fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, label
         session.place,
         labels,
         session.state,
+        info.goal.as_ref().map(json).transpose()?,
+        info.descendants_cost_usd,
+        info.parent.as_ref().map(|_| json(&info.ancestors)).transpose()?,
+        info.parent.as_ref().map(SessionId::as_str),
+        info.ancestors.first().map(SessionId::as_str),
         which,
     ])?;
     Ok(key.unwrap_or_else(|| db.last_insert_rowid()))
@@ -132,7 +158,7 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
             params![
                 key,
                 message.accepted,
-message.id.as_str(),
+                message.id.as_str(),
                 message.state.to_string(),
                 message.rank,
                 message.turn_id.as_ref().map(TurnId::as_str),
