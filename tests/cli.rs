@@ -193,3 +193,12 @@ async fn a_paused_session_says_why_and_keeps_the_message() {
         "[\"one\",\"two\",\"[[recall]]\"]\n"
     );
 }
+
+#[tokio::test]
+async fn run_goes_on_until_children_have_woken_their_lead_and_answers_what_they_ask() {
+    let place = project(format!("{FAKE}children = {{}}\n"));
+    let prompt = family::create("a", &shell("touch x")) + "[[say started]]";
+    let ran = run(&mut place.steerage(&["run", &prompt])).await;
+    assert!(ran.code == Some(0) && ran.stdout.contains("childSessionId"), "{ran:?}");
+    assert!(ran.stderr.contains("denied shell") && ran.stderr.contains("child_terminal_result"), "{ran:?}");
+}

@@ -30,7 +30,7 @@ use crate::{
     machine::{Place, Workspace},
     orchestration::Link,
     protocol::{Error, Result, SessionId, Timestamp},
-    state::{Command, Input, Receipt, slots::Ticket},
+    state::{Command, Input, Kin, Receipt, slots::Ticket},
     store::{SessionQuery, Store},
     tools::Toolbox,
 };
@@ -141,8 +141,40 @@ impl Hub {
 
     /// Posts a command, wakes its session, and returns the answer once what it rests on is stored.
     pub(crate) async fn submit(&self, seat: &Arc<Seat>, letter: Letter) -> Result<Receipt> {
+        let covers_descendants = matches!(letter.command, Command::Cancel | Command::Kin(Kin::Cancel));
+        let receipt = self.post(seat, letter).await?;
+        if covers_descendants {
+            Box::pin(self.reach_descendants(seat.id())).await?;
+        }
+        Ok(receipt)
+    }
+
+    /// Returns once all below a session have read their inboxes, so that nothing sent to them later is overtaken.
+    async fn reach_descendants(&self, id: &SessionId) -> Result<()> {
+        let mut left = self.children(id).await?;
+        while let Some(child) = left.pop() {
+            child.mailbox.ring();
+            match self
+                .post(&child, Letter { command: Command::Kin(Kin::Peek), agent: None, may_repeat: false })
+                .await
+            {
+                Ok(_) | Err(Error::UnknownSession(_)) => left.extend(self.children(child.id()).await?),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn children(&self, id: &SessionId) -> Result<Vec<Arc<Seat>>> {
+        let query =
+            SessionQuery { parent: Some(id.to_string()), limit: usize::MAX, ..SessionQuery::default() };
+        Ok(self.store.sessions(query).await?.into_iter().map(|child| self.seat(child.id)).collect())
+    }
+
+    async fn post(&self, seat: &Arc<Seat>, letter: Letter) -> Result<Receipt> {
         // A turn that drains may still need an approval or an interrupt.
-        if self.phase() > Phase::Serving && matches!(letter.command, Command::Send { .. }) {
+        if self.phase() > Phase::Serving && matches!(letter.command, Command::Send { .. } | Command::Found(_))
+        {
             return Err(Error::ShutDown);
         }
         let answered = timeout(COMMAND_TIMEOUT, async {
@@ -171,15 +203,10 @@ impl Hub {
     /// Erases a session and all below it, and returns once they are gone. After a crash their inboxes finish this.
     pub(crate) async fn erase(&self, seat: &Arc<Seat>, letter: Letter) -> Result<()> {
         self.submit(seat, letter).await?;
-        let query = SessionQuery {
-            parent: Some(seat.id().to_string()),
-            limit: usize::MAX,
-            ..SessionQuery::default()
-        };
-        for child in self.store.sessions(query).await? {
+        for child in self.children(seat.id()).await? {
             let letter =
                 Letter { command: Command::Erase { if_idle_since: None }, agent: None, may_repeat: false };
-            Box::pin(self.erase(&self.seat(child.id), letter)).await?;
+            Box::pin(self.erase(&child, letter)).await?;
         }
         Ok(())
     }

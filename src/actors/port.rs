@@ -10,10 +10,7 @@ use super::{Hub, Letter, Profile, Seat};
 use crate::{
     machine::{Place, Workspace},
     orchestration::{NewSession, Port},
-    protocol::{
-        Actor, Content, Error, GoalChange, MessageId, Mode, Overrides, Result, SessionId, SessionInfo,
-        family::{Birth, INITIAL_MESSAGE},
-    },
+    protocol::{Error, Overrides, Result, SessionId, SessionInfo, family::Birth},
     state::{Command, Kin, Receipt},
     store::{Log, Store},
     tools::ToolError,
@@ -39,7 +36,7 @@ impl Port for Hub {
     }
 
     fn submit<'a>(&'a self, session: &'a SessionId, command: Command) -> BoxFuture<'a, Result<Receipt>> {
-        self.order(session, None, command).boxed()
+        self.order(session, command).boxed()
     }
 
     fn create<'a>(
@@ -81,30 +78,20 @@ impl Port for Hub {
 }
 
 impl Hub {
-    async fn order(&self, session: &SessionId, agent: Option<&str>, command: Command) -> Result<Receipt> {
-        self.submit(
-            &self.seat(session.clone()),
-            Letter { command, agent: agent.map(Into::into), may_repeat: true },
-        )
-        .await
+    async fn order(&self, session: &SessionId, command: Command) -> Result<Receipt> {
+        self.submit(&self.seat(session.clone()), Letter { command, agent: None, may_repeat: true }).await
     }
 
     async fn create_root(&self, new: NewSession) -> Result<(), ToolError> {
         let agent = self.agent(new.agent.as_deref())?;
-        let order = |command| self.order(&new.id, Some(&agent.name), command);
-        if new.instructions.is_some() {
-            order(Command::Configure(Arc::new(instructed(agent, Overrides::default(), new.instructions)?)))
-                .await?;
-        }
-        let (id, content) = (
-            MessageId::unchecked(INITIAL_MESSAGE),
-            Arc::new(Content { text: new.text, ..Content::default() }),
-        );
-        let receipt = order(Command::Send { id, content, mode: Mode::Queue, strict: false }).await?;
-        if let (Receipt::Accepted(_), Some(goal)) = (receipt, new.goal) {
-            order(Command::Goal(GoalChange::Set(goal), Actor::Host)).await?;
-        }
-        Ok(())
+        let birth = Birth {
+            agent: agent.name.clone(),
+            overrides: instructed(agent, Overrides::default(), new.instructions)?,
+            text: new.text,
+            goal: new.goal,
+            ..Birth::default()
+        };
+        Ok(self.order(&new.id, Command::Found(Box::new(birth))).await.map(drop)?)
     }
 
     async fn create_child(&self, parent: &SessionId, new: NewSession) -> Result<(), ToolError> {
@@ -136,21 +123,17 @@ impl Hub {
             text: new.text,
             metadata: new.metadata,
             goal: new.goal,
+            is_unmetered: agent.check_budget(1.0).is_err(),
             ..Birth::default()
         };
-        let spawn = Kin::Spawn {
-            child: new.id.clone(),
-            birth: Box::new(birth),
-            limits,
-            is_metered: agent.check_budget(1.0).is_ok(),
-        };
-        if let Receipt::Refused(words) = self.order(parent, None, Command::Kin(spawn)).await? {
+        let spawn = Kin::Spawn { child: new.id.clone(), birth: Box::new(birth), limits };
+        if let Receipt::Refused(words) = self.order(parent, Command::Kin(spawn)).await? {
             let unused = place.map(|place| Place::new(&self.settings.data_dir, place));
             spawn_blocking(|| unused.map_or(Ok(()), |place| place.remove())).await??;
             return Err(words.into());
         }
         // A session reads its inbox before its mail.
-        Ok(self.order(&new.id, None, Command::Kin(Kin::Peek)).await.map(drop)?)
+        Ok(self.order(&new.id, Command::Kin(Kin::Peek)).await.map(drop)?)
     }
 
     /// Makes a place for a child of this agent, if both workspaces are managed and there is anything to copy.

@@ -4,6 +4,7 @@ use std::{
     collections::HashSet,
     io::{self, IsTerminal},
     path::Path,
+    time::Duration,
 };
 
 use futures::StreamExt;
@@ -16,6 +17,8 @@ use crate::{
     terminal::{self, BAD, BOLD, DIM, Lines, Signals},
     view::{Text, View},
 };
+
+const LOOK_BELOW: Duration = Duration::from_secs(1);
 
 struct Chat<'a> {
     host: &'a Host,
@@ -42,31 +45,33 @@ pub(crate) async fn chat(config: Option<&Path>, target: &Target) -> Exit {
     chat.offer_prompt();
 
     let (mut is_reading, mut _shutdown) = (true, None);
+    let mut look_below = tokio::time::interval(LOOK_BELOW);
     while is_reading || !chat.open.is_empty() {
         tokio::select! {
-            event = events.next() => match event.transpose()? {
-                Some(event) => chat.show(&event).await?,
-                None => break,
-            },
-            line = chat.lines.next(), if is_reading && chat.open.len() < MAX_QUEUED_MESSAGES / 2 => match line {
-                Some(line) => chat.take(line).await?,
-                None => {
-                    is_reading = false;
-                    chat.requests.lose_terminal(&mut chat.view, &mut chat.lines).await?;
+                    event = events.next() => match event.transpose()? {
+                        Some(event) => chat.show(&event).await?,
+                        None => break,
+                    },
+                    line = chat.lines.next(), if is_reading && chat.open.len() < MAX_QUEUED_MESSAGES / 2 => match line {
+                        Some(line) => chat.take(line).await?,
+                        None => {
+                            is_reading = false;
+                            chat.requests.lose_terminal(&mut chat.view, &mut chat.lines).await?;
+                        }
+                    },
+        _ = look_below.tick() => chat.requests.look_below(&mut chat.view, &mut chat.lines).await?,
+                    _ = signals.interrupt.recv() => {
+                        if !is_typed {
+                            host.cancel(&chat.open).await?;
+                            (is_reading, chat.code) = (false, INTERRUPTED);
+                        } else if !host.interrupt().await? && chat.open.is_empty() {
+                            break;
+                        }
+                    }
+                    _ = signals.terminate.recv(), if chat.code != TERMINATED => {
+                        (is_reading, chat.code, _shutdown) = (false, TERMINATED, host.begin_shutdown());
+                    }
                 }
-            },
-            _ = signals.interrupt.recv() => {
-                if !is_typed {
-                    host.cancel(&chat.open).await?;
-                    (is_reading, chat.code) = (false, INTERRUPTED);
-                } else if !host.interrupt().await? && chat.open.is_empty() {
-                    break;
-                }
-            }
-            _ = signals.terminate.recv(), if chat.code != TERMINATED => {
-                (is_reading, chat.code, _shutdown) = (false, TERMINATED, host.begin_shutdown());
-            }
-        }
     }
     chat.view.finish()?;
     if let Some(hint) = host.hint().filter(|_| is_typed && target.session.is_none()) {

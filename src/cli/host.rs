@@ -157,6 +157,19 @@ impl Host {
         }
     }
 
+    /// Those of the session's descendants, unless a server's other clients can answer them.
+    pub(crate) async fn pending_below(&self) -> Result<(Vec<Approval>, Vec<Question>)> {
+        let Owner::This { runtime, .. } = &self.owner else { return Ok(Default::default()) };
+        let (mut approvals, mut questions) = (Vec::new(), Vec::new());
+        for asking in runtime.sessions().status(Status::RequiresAction).await? {
+            if asking.ancestors.contains(&self.id) {
+                approvals.extend(runtime.approvals().session(&asking.id).await?);
+                questions.extend(runtime.questions().session(&asking.id).await?);
+            }
+        }
+        Ok((approvals, questions))
+    }
+
     pub(crate) async fn decide(&self, id: &RequestId, is_question: bool, decision: Decision) -> Result<()> {
         match &self.owner {
             Owner::This { runtime, .. } => Ok(runtime.decide(id, decision).await?),

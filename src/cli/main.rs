@@ -1,6 +1,7 @@
 //! The `steerage` binary. It is a crate of its own, so it can use only the library's public API.
 
 mod address;
+mod awaited;
 mod chat;
 mod client;
 mod config;

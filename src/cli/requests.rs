@@ -31,6 +31,11 @@ enum Request {
 }
 
 impl Request {
+    fn all((approvals, questions): (Vec<Approval>, Vec<Question>)) -> impl Iterator<Item = Self> {
+        let questions = questions.into_iter().map(|question| Self::Question(question, Vec::new()));
+        approvals.into_iter().map(Self::Approval).chain(questions)
+    }
+
     fn id(&self) -> &RequestId {
         match self {
             Self::Approval(Approval { id, .. }) | Self::Question(Question { id, .. }, _) => id,
@@ -43,9 +48,7 @@ impl<'a> Requests<'a> {
     pub(crate) async fn of(host: &'a Host, may_read_stdin: bool) -> Result<Self, CliError> {
         // Nobody could see what they were asked if stderr went elsewhere.
         let has_terminal = may_read_stdin && io::stdin().is_terminal() && io::stderr().is_terminal();
-        let (approvals, questions) = host.pending().await?;
-        let questions = questions.into_iter().map(|question| Request::Question(question, Vec::new()));
-        let pending = approvals.into_iter().map(Request::Approval).chain(questions).collect();
+        let pending = Request::all(host.pending().await?).collect();
         Ok(Self { host, has_terminal, pending, own_messages: HashSet::new(), is_own_turn: false })
     }
 
@@ -83,6 +86,15 @@ impl<'a> Requests<'a> {
         } else {
             self.ask(view, lines).await
         }
+    }
+
+    /// Takes up what the session's descendants ask, which its own events do not show.
+    pub(crate) async fn look_below(&mut self, view: &mut View, lines: &mut Lines) -> Result<(), CliError> {
+        if self.is_asking() {
+            return Ok(());
+        }
+        self.pending.extend(Request::all(self.host.pending_below().await?).take(1));
+        self.ask(view, lines).await
     }
 
     /// Takes a line as the answer, if it is one, and says whether it was.

@@ -11,6 +11,7 @@ use steerage::{EventKind, Mode};
 use tokio::time::{Instant, interval_at};
 
 use crate::{
+    awaited::Awaited,
     error::{Exit, INTERRUPTED, TERMINATED, UNANSWERED},
     host::{Host, Receipt, Target},
     requests::Requests,
@@ -53,13 +54,14 @@ pub(crate) async fn run(config: Option<&Path>, args: Args) -> Exit {
     Ok(code)
 }
 
-/// Shows events up to the message's outcome. Work left by an earlier run comes first, and is shown too.
+/// Shows events up to the last outcome that the message leads to. Work left by an earlier run comes first, and is shown too.
 async fn follow(host: &Host, message: &Receipt, args: &Args, view: &mut View, mut signals: Signals) -> Exit {
     let mut events = host.events(message.sequence - 1);
     let (mut requests, mut lines) = (Requests::of(host, args.prompt != "-").await?, Lines::default());
     requests.own(&message.message_id);
     requests.ask(view, &mut lines).await?;
     let (began, mut unanswered, mut _shutdown) = (Instant::now(), UNANSWERED, None);
+    let mut awaited = Awaited::new(&message.message_id);
     let mut spin = interval_at(began + SPIN, SPIN);
     loop {
         tokio::select! {
@@ -73,8 +75,11 @@ async fn follow(host: &Host, message: &Receipt, args: &Args, view: &mut View, mu
                 }
                 requests.observe(&event, view, &mut lines).await?;
                 host.refuse_to_wait_after(&event).await?;
-                if event.kind.settles().contains(&message.message_id) {
-                    let EventKind::TurnCompleted { output, result, .. } = event.kind else {
+                if let EventKind::InputPending { message_id, .. } = &event.kind {
+                    requests.own(message_id);
+                }
+                if let Some(outcome) = awaited.observe(event, host).await? {
+                    let EventKind::TurnCompleted { output, result, .. } = outcome else {
                         return Ok(unanswered);
                     };
                     if !args.json && !io::stdout().is_terminal() {
@@ -95,11 +100,19 @@ async fn follow(host: &Host, message: &Receipt, args: &Args, view: &mut View, mu
                     return Ok(INTERRUPTED);
                 }
                 host.cancel([&message.message_id]).await?;
+                if awaited.has_outcome() {
+                    return Ok(INTERRUPTED);
+                }
             }
             _ = signals.terminate.recv(), if unanswered == UNANSWERED => {
                 (unanswered, _shutdown) = (TERMINATED, host.begin_shutdown());
             }
-            _ = spin.tick(), if !args.json => view.spin(began.elapsed()),
+            _ = spin.tick() => {
+                requests.look_below(view, &mut lines).await?;
+                if !args.json {
+                    view.spin(began.elapsed());
+                }
+            }
         }
     }
 }

@@ -23,7 +23,7 @@ const MAX_LONG_WAIT_SECONDS: u64 = 7 * 86_400;
 
 const CREATE: &str = "Starts a session that works on a message by itself, from a copy of your files, and returns at once. It \
                       knows nothing of your conversation. Its final answer comes to you as an input, or through session_wait \
-                      from the sequence that this returns.";
+                      from the sequence that this returns. One with a goal may complete several turns before that answer.";
 const SEND: &str = "Sends a session a message, which it gets at the start of its next turn. Returns the sequence to wait from.";
 const STEER: &str =
     "Adds words to the turn that a session below yours is running, or else starts a turn with them.";
@@ -112,8 +112,8 @@ async fn create(caller: Caller, creation: Creation) -> Result<Value, ToolError> 
         Some(info) if !is_ours(&info) => {
             return Err("That idempotencyKey cannot be used. Choose another.".into());
         }
-        Some(_) if own.is_some() => {}
-        _ => {
+        Some(_) => {}
+        None => {
             let metadata = caller.call.as_ref().map(|call| Value::clone(&call.metadata)).unwrap_or_default();
             caller
                 .port

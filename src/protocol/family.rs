@@ -131,7 +131,8 @@ pub(crate) struct OwnInput {
 pub(crate) enum Dispatch {
     Create(Box<Birth>),
     Leave(Leave),
-    Cancel,
+    /// The nth of its parent's.
+    Cancel(u32),
     Erase,
     /// From a child. `era` tells its parent from a later session with the same id.
     Report {
@@ -164,6 +165,10 @@ pub(crate) struct Birth {
     /// The most ancestors that it or any below it may have.
     pub max_depth: usize,
     pub hops: u32,
+    /// How many cancels its parent has passed down.
+    pub cancels: u32,
+    /// Its harness cannot enforce a budget.
+    pub is_unmetered: bool,
 }
 
 /// What all that is above a child allows it. A child that takes up work waits for this.
@@ -183,8 +188,6 @@ pub(crate) enum Report {
     Notice(Notice),
     /// Dollars, by it or below it.
     Spent(f64),
-    /// It has taken [`Dispatch::Cancel`], so what follows is of later work.
-    Cancelled,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -195,4 +198,6 @@ pub(crate) struct Notice {
     /// The sequence of an outcome that says all that this does.
     pub outcome: Option<u64>,
     pub hops: u32,
+    /// How many of its parent's cancels the child had taken. With fewer than all, this is of cancelled work.
+    pub cancels: u32,
 }

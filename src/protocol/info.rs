@@ -35,6 +35,8 @@ pub struct SessionInfo {
     pub parent: Option<SessionId>,
     /// All that are above it, from its family's root to its parent.
     pub ancestors: Vec<SessionId>,
+    /// How many of its children have work. The end of each one's wakes it.
+    pub unfinished_children: usize,
     /// What all below it have cost. That counts against its budget too.
     pub descendants_cost_usd: Option<f64>,
     /// What it works towards.

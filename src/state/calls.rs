@@ -55,7 +55,7 @@ impl Conversation {
         self.armed = turn.map(|turn| turn.id.clone());
         self.effects.push(turn.map_or(Effect::Disarm, |turn| Effect::Arm {
             turn_id: turn.id.clone(),
-            opener: turn.members.first().map(|opener| opener.message.accepted),
+            opener: turn.cause(),
             calls_left: self.limits.max_tool_calls.saturating_sub(turn.host_calls),
         }));
     }

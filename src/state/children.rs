@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Conversation, Kin, Receipt, control::Pause, inputs::Origin};
+use super::{Conversation, Kin, Receipt, control::Pause, inputs::Origin, turn::Turn};
 use crate::protocol::{
     Actor, Children, Content, Error, InputKind, MAX_QUEUED_MESSAGES, Mode, Result, SessionId, add_cost,
     family::{Birth, Dispatch, Leave, Notice, Recipient, Report},
@@ -17,6 +17,16 @@ const MAX_HOPS: u32 = 100;
 pub(super) struct Child {
     id: SessionId,
     told: Option<Leave>,
+    /// The sequence of the message on whose behalf it was made.
+    cause: Option<u64>,
+    /// A person has spoken since its work began, so its notices add to no chain of messages.
+    is_overtaken: bool,
+}
+
+impl Child {
+    fn new(id: SessionId, cause: Option<u64>) -> Self {
+        Self { id, told: None, cause, is_overtaken: false }
+    }
 }
 
 impl Conversation {
@@ -28,9 +38,7 @@ impl Conversation {
                 self.note_wait(&turn_id, inputs_seen, read);
                 None
             }
-            Kin::Spawn { child, birth, limits, is_metered } => {
-                self.spawn(child, *birth, &limits, is_metered).err()
-            }
+            Kin::Spawn { child, birth, limits } => self.spawn(child, *birth, &limits).err(),
             Kin::Relay { hops, .. } if hops > MAX_HOPS => Some(too_many_hops()),
             Kin::Relay { id, from, text, hops, is_steer } => {
                 let sequence = if is_steer {
@@ -57,13 +65,7 @@ impl Conversation {
         Ok(refusal.map_or(Receipt::Done, Receipt::Refused))
     }
 
-    fn spawn(
-        &mut self,
-        child: SessionId,
-        birth: Birth,
-        limits: &Children,
-        is_metered: bool,
-    ) -> Result<(), String> {
+    fn spawn(&mut self, child: SessionId, birth: Birth, limits: &Children) -> Result<(), String> {
         let (depth, hops) = (self.ancestors.len(), self.saved.hops + 1);
         let max_depth =
             depth.saturating_add(limits.depth).min(self.saved.duty.max_depth.unwrap_or(usize::MAX));
@@ -80,7 +82,7 @@ impl Conversation {
             return Err(format!(
                 "You may have only {max} unfinished children. Wait for one with session_wait, or cancel one."
             ));
-        } else if !is_metered && self.budget_left().is_some() {
+        } else if birth.is_unmetered && self.budget_left().is_some() {
             return Err(
                 "You have a budget, and that agent's cost cannot be capped. Choose another agent.".into()
             );
@@ -94,10 +96,11 @@ impl Conversation {
             era: self.erased_through,
             max_depth,
             hops,
+            cancels: *self.saved.cancels.get_or_insert(0),
             ..birth
         };
         self.dispatch(Recipient::One(child.clone()), Dispatch::Create(Box::new(birth)));
-        self.saved.children.push(Child { id: child, told: None });
+        self.saved.children.push(Child::new(child, self.saved.turn.as_ref().and_then(Turn::cause)));
         Ok(())
     }
 
@@ -108,10 +111,10 @@ impl Conversation {
 
     pub(super) fn hear_child(&mut self, from: SessionId, report: Report) {
         match report {
-            Report::Busy => self.saved.children.push(Child { id: from, told: None }),
+            Report::Busy => self.saved.children.push(Child::new(from, None)),
             Report::Finished(notice) => {
-                self.saved.children.retain(|child| child.id != from);
                 notice.into_iter().for_each(|notice| self.take_notice(from.clone(), notice));
+                self.saved.children.retain(|child| child.id != from);
             }
             Report::Notice(notice) => self.take_notice(from, notice),
             Report::Spent(dollars) => {
@@ -120,12 +123,11 @@ impl Conversation {
                 self.process_is_stale |= self.budget_left().is_some();
                 self.report_spend(dollars);
             }
-            Report::Cancelled => _ = self.saved.muted.extract_if(.., |id| *id == from).next(),
         }
     }
 
-    fn take_notice(&mut self, from: SessionId, Notice { kind, mut details, outcome, hops }: Notice) {
-        if self.saved.muted.contains(&from) {
+    fn take_notice(&mut self, from: SessionId, Notice { kind, mut details, outcome, hops, cancels }: Notice) {
+        if Some(cancels) < self.saved.cancels {
             return;
         }
         // A session that takes no turns keeps the newest notice of each kind from each child, however many come.
@@ -133,8 +135,12 @@ impl Conversation {
             self.cancel_inputs(|it| it.kind == kind && it.source.as_ref() == Some(&from), "superseded");
         }
         details["childSessionId"] = json!(from);
-        self.saved.hops = hops;
-        self.add_input(None, Origin { outcome, ..Origin::new(kind, Some(from)) }, &details);
+        let child = self.saved.children.iter().find(|child| child.id == from);
+        if child.is_some_and(|child| !child.is_overtaken) {
+            self.saved.hops = hops.max(self.saved.hops);
+        }
+        let cause = child.and_then(|child| child.cause);
+        self.add_input(None, Origin { outcome, cause, ..Origin::new(kind, Some(from)) }, &details);
     }
 
     /// Tells each unfinished child what it may do, whenever that changes.
@@ -154,19 +160,33 @@ impl Conversation {
         }
     }
 
-    /// Notices that they sent before they heard of this are dropped too.
     pub(super) fn cancel_children(&mut self) {
-        for child in Vec::from_iter(self.saved.children.iter().map(|child| child.id.clone())) {
-            self.saved.muted.push(child.clone());
-            self.dispatch(Recipient::One(child), Dispatch::Cancel);
+        if let Some(cancels) = &mut self.saved.cancels {
+            *cancels += 1;
+            let cancel = Dispatch::Cancel(*cancels);
+            self.tell_all_children(&cancel);
         }
     }
 
     pub(super) fn erase_children(&mut self) {
-        // One that is being created is not in the store yet.
+        self.tell_all_children(&Dispatch::Erase);
+        self.saved.children.clear();
+    }
+
+    /// A finished one may have just taken up work, and one that is being created is not in the store yet.
+    fn tell_all_children(&mut self, dispatch: &Dispatch) {
         let unfinished =
-            std::mem::take(&mut self.saved.children).into_iter().map(|child| Recipient::One(child.id));
-        unfinished.chain([Recipient::AllChildren]).for_each(|to| self.dispatch(to, Dispatch::Erase));
+            Vec::from_iter(self.saved.children.iter().map(|child| Recipient::One(child.id.clone())));
+        unfinished
+            .into_iter()
+            .chain([Recipient::AllChildren])
+            .for_each(|to| self.dispatch(to, dispatch.clone()));
+    }
+
+    /// A person's message ends every chain of messages between sessions.
+    pub(super) fn note_person(&mut self) {
+        (self.saved.hops, self.saved.duty.is_silent) = (0, false);
+        self.saved.children.iter_mut().for_each(|child| child.is_overtaken = true);
     }
 
     pub(crate) fn has_unfinished_children(&self) -> bool {

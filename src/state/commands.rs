@@ -29,7 +29,7 @@ impl Conversation {
             (Command::Send { strict: true, .. }, _) if self.saved.turn.is_none() => Receipt::Missed,
             (Command::Send { id, content, mode, strict }, _) => {
                 let sequence = self.accept(id, Arc::unwrap_or_clone(content), mode, strict)?;
-                (self.saved.hops, self.saved.duty.is_silent) = (0, false);
+                self.note_person();
                 Receipt::Accepted(sequence)
             }
             (Command::Interrupt { only }, _) => acted(self.interrupt(only.as_ref())),
@@ -40,6 +40,7 @@ impl Conversation {
             (Command::Complete(id, result), _) => acted(self.complete_call(id, result)),
             (Command::Amend(amendment), _) => acted(self.amend(amendment)),
             (Command::Configure(overrides), _) => acted(self.configure(overrides)),
+            (Command::Found(birth), _) => acted(self.be_born(*birth)),
             (Command::Reseed, _) => acted(self.reseed()),
             (Command::Goal(change, actor), _) => acted(self.change_goal(change, actor)?),
             (Command::Kin(_), _) if self.agent().is_none() => {
@@ -104,8 +105,11 @@ impl Conversation {
         let had_work = self.saved.turn.is_some()
             || !self.saved.inputs.is_empty()
             || self.has_unfinished_children()
-            || self.has_active_goal();
+            || self.has_active_goal()
+            || !self.saved.tasks.is_empty();
         self.end_turn(Outcome::Cancelled);
+        // Background tasks end only with their process.
+        self.process_is_stale |= !self.saved.tasks.is_empty();
         while let Some(message) = self.queue.pop_front() {
             self.cancel_message(message, "cancelled");
         }
@@ -131,7 +135,7 @@ impl Conversation {
     }
 
     /// A turn that has no slot yet is unknown to the log, so its messages may still leave it.
-    fn leave_waiting_turn(&mut self, id: &MessageId) -> Option<MessageRecord> {
+    pub(super) fn leave_waiting_turn(&mut self, id: &MessageId) -> Option<MessageRecord> {
         let turn = self.saved.turn.as_mut().filter(|turn| turn.phase == Phase::Waiting)?;
         let member = turn.members.remove(turn.members.iter().position(|member| member.message.id == *id)?);
         match turn.members.first_mut() {

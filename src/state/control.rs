@@ -19,6 +19,8 @@ pub(super) enum Pause {
     /// A session above it is paused, or has spent its budget.
     Inherited,
     BudgetSpent,
+    /// A session above it has a budget, which its harness cannot enforce.
+    Unmetered,
     AgentGone,
 }
 
@@ -34,6 +36,10 @@ impl Conversation {
             Some(Pause::AskedByAgent)
         } else if self.leave().is_some_and(|leave| leave.is_paused || is_spent(leave.budget_left)) {
             Some(Pause::Inherited)
+        } else if self.saved.duty.is_unmetered
+            && self.leave().is_some_and(|leave| leave.budget_left.is_some())
+        {
+            Some(Pause::Unmetered)
         } else if !self.is_bound && self.saved.turn.is_some() {
             Some(Pause::AgentGone)
         } else {
@@ -64,9 +70,12 @@ impl Conversation {
         match pause {
             Pause::Asked => "it was asked to pause; resume it to go on".into(),
             Pause::AskedByAgent => "the agent of a session above it paused it; resume it to go on".into(),
-            Pause::Inherited => {
-                "a session above it is paused or has spent its budget; it goes on when that one does".into()
-            }
+Pause::Inherited => {
+let parent = self.ancestors.last().map_or("", |id| id.as_str());
+let cause = if self.leave().is_some_and(|leave| leave.is_paused) { "is paused" } else { "has spent its budget" };
+format!("its parent {parent:?}, or a session above that, {cause}; it goes on when that one does")
+}
+Pause::Unmetered => "a session above it has a budget, which its agent cannot enforce; take that away, or cancel it".into(),
             Pause::AgentGone => {
                 format!("its agent {:?} is not in the configuration; put it back", self.agent)
             }

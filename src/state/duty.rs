@@ -23,6 +23,9 @@ const MAX_DETAIL_BYTES: usize = 1_000;
 pub(super) struct Duty {
     era: u64,
     pub max_depth: Option<usize>,
+    /// How many of its parent's cancels it has taken.
+    cancels: u32,
+    pub is_unmetered: bool,
     /// Its parent has been told that it has work.
     is_busy: bool,
     /// What it was last allowed, and whether that was for the work that it has now.
@@ -38,12 +41,12 @@ impl Conversation {
     pub(super) fn take_dispatch(&mut self, position: u64, dispatch: Dispatch) {
         (self.facts.inbox_read, self.dirty) = (Some(position), true);
         match dispatch {
-            Dispatch::Create(birth) if self.ancestors.is_empty() && self.sequence == self.erased_through => {
-                self.be_born(*birth)
+            Dispatch::Create(birth) => {
+                // If it has been created before, its parent now takes it for unfinished.
+                if !self.be_born(*birth) && !self.saved.duty.is_busy {
+                    self.report(Report::Finished(None));
+                }
             }
-            // It has been created before, and its parent now takes it for unfinished.
-            Dispatch::Create(_) if !self.saved.duty.is_busy => self.report(Report::Finished(None)),
-            Dispatch::Create(_) => {}
             _ if self.agent().is_none() => {}
             Dispatch::Leave(leave) => {
                 let (before, duty) = (self.saved.duty.leave.budget_left, &mut self.saved.duty);
@@ -51,10 +54,10 @@ impl Conversation {
                 self.process_is_stale |= (dollars(before) - dollars(leave.budget_left)).abs() > ROUNDING_USD;
                 (duty.leave, duty.has_leave) = (leave, duty.is_busy);
             }
-            Dispatch::Cancel => {
+            Dispatch::Cancel(nth) if nth <= self.saved.duty.cancels => {}
+            Dispatch::Cancel(nth) => {
                 self.cancel(Actor::Runtime);
-                self.saved.duty.is_silent = self.saved.duty.is_busy;
-                self.report(Report::Cancelled);
+                (self.saved.duty.cancels, self.saved.duty.is_silent) = (nth, self.saved.duty.is_busy);
             }
             Dispatch::Erase => _ = self.erase(None),
             Dispatch::Report { from, era, report } if era == self.erased_through => {
@@ -64,7 +67,11 @@ impl Conversation {
         }
     }
 
-    fn be_born(&mut self, birth: Birth) {
+    /// Says whether the session was new.
+    pub(super) fn be_born(&mut self, birth: Birth) -> bool {
+        if self.sequence > self.erased_through {
+            return false;
+        }
         let Birth {
             agent,
             overrides,
@@ -77,20 +84,33 @@ impl Conversation {
             era,
             max_depth,
             hops,
+            cancels,
+            is_unmetered,
         } = birth;
         (self.agent, self.place, self.labels, self.ancestors) = (agent, place, labels, ancestors);
         self.overrides = Arc::new(overrides);
         self.facts.overrides = Some(self.overrides.clone());
-        self.saved.duty = Duty { era, max_depth: Some(max_depth), is_busy: true, ..Duty::default() };
+        let is_child = !self.ancestors.is_empty();
+        if is_child {
+            self.saved.duty = Duty {
+                era,
+                max_depth: Some(max_depth),
+                cancels,
+                is_unmetered,
+                is_busy: true,
+                ..Duty::default()
+            };
+        }
         if let Some(mut goal) = goal {
             text += &format!("\n\nYour goal, for which you call goal_complete once it is met: {goal}");
             self.redactor.text(&mut goal);
-            self.begin_goal(goal, Actor::Agent);
+            self.begin_goal(goal, if is_child { Actor::Agent } else { Actor::Host });
         }
         let content = Content { text, metadata, ..Content::default() };
         let message = self.log_message(MessageId::unchecked(INITIAL_MESSAGE), content, Mode::Queue, false);
         self.open_turn(message, None);
         self.saved.hops = hops;
+        true
     }
 
     /// What holds for the work that it has now.
@@ -126,8 +146,13 @@ impl Conversation {
                 if !self.saved.tasks.is_empty() {
                     (details["backgroundTasksStillRunning"], outcome) = (self.saved.tasks.len().into(), None);
                 }
-                let notice =
-                    Notice { kind: InputKind::ChildTerminalResult, details, outcome, hops: self.saved.hops };
+                let notice = Notice {
+                    kind: InputKind::ChildTerminalResult,
+                    details,
+                    outcome,
+                    hops: self.saved.hops,
+                    cancels: duty.cancels,
+                };
                 Report::Finished((!mem::take(&mut duty.is_silent)).then_some(notice))
             }
             _ => return,
@@ -166,7 +191,8 @@ impl Conversation {
             other => return self.note_result(other),
         };
         if !self.saved.duty.is_silent {
-            self.report(Report::Notice(Notice { kind, details, outcome: None, hops: self.saved.hops }));
+            let (hops, cancels) = (self.saved.hops, self.saved.duty.cancels);
+            self.report(Report::Notice(Notice { kind, details, outcome: None, hops, cancels }));
         }
     }
 

@@ -32,7 +32,40 @@ impl Conversation {
     }
 
     /// Says whether anything changed. Making the same change again changes nothing.
-    pub(super) fn change_goal(&mut self, mut change: GoalChange, actor: Actor) -> Result<bool> {
+    pub(super) fn change_goal(&mut self, change: GoalChange, actor: Actor) -> Result<bool> {
+        let is_note = matches!(change, GoalChange::Progress(_));
+        match change {
+            GoalChange::Pause(_) if actor == Actor::Host => {
+                self.saved.goal_is_held =
+                    self.goal.as_ref().is_some_and(|goal| goal.status != GoalStatus::Completed);
+                self.dirty |= self.saved.goal_is_held;
+            }
+            _ if actor == Actor::Host => self.saved.goal_is_held = false,
+            // Or it could set a new one, and so undo the pause.
+            GoalChange::Complete(_) if self.saved.goal_is_held => return Ok(false),
+            _ => {}
+        }
+        let has_changed = self.apply_goal_change(change, actor)?;
+        if has_changed && !is_note {
+            self.withdraw_continuation();
+        }
+        Ok(has_changed)
+    }
+
+    /// One that has not started would tell of a goal that no longer stands.
+    fn withdraw_continuation(&mut self) {
+        let is_continuation = |origin: &Origin| origin.kind == InputKind::GoalContinuation;
+        self.cancel_inputs(is_continuation, "withdrawn");
+        let mut members = self.saved.turn.iter().flat_map(|turn| &turn.members);
+        let id = members
+            .find(|it| it.origin.as_ref().is_some_and(is_continuation))
+            .map(|it| it.message.id.clone());
+        if let Some(message) = id.and_then(|id| self.leave_waiting_turn(&id)) {
+            self.cancel_message(message, "withdrawn");
+        }
+    }
+
+    fn apply_goal_change(&mut self, mut change: GoalChange, actor: Actor) -> Result<bool> {
         change.text_mut().into_iter().for_each(|text| self.redactor.text(text));
         let is_host = actor == Actor::Host;
         let (goal, status) = match (&mut self.goal, &change) {
@@ -60,8 +93,8 @@ impl Conversation {
         let event = match change {
             // Only the host takes up a goal that is paused, or a limit would stop nothing.
             GoalChange::Set(text) if is_host && status == GoalStatus::Paused => {
-                self.change_goal(GoalChange::Update(text), actor)?;
-                return self.change_goal(GoalChange::Resume, actor);
+                self.apply_goal_change(GoalChange::Update(text), actor)?;
+                return self.apply_goal_change(GoalChange::Resume, actor);
             }
             GoalChange::Set(text) | GoalChange::Update(text) if text != goal.text => {
                 goal.text.clone_from(&text);

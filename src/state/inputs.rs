@@ -35,12 +35,14 @@ pub(super) struct Origin {
     pub source: Option<SessionId>,
     /// The sequence, in the source's log, of an outcome that says all that this does.
     pub outcome: Option<u64>,
+    /// The sequence of the message whose metadata the tools of its turn get.
+    pub cause: Option<u64>,
     pub wakes: bool,
 }
 
 impl Origin {
     pub(super) fn new(kind: InputKind, source: Option<SessionId>) -> Self {
-        Self { kind, source, outcome: None, wakes: kind.wakes() }
+        Self { kind, source, outcome: None, cause: None, wakes: kind.wakes() }
     }
 
     fn was_read_by(&self, turn: &Turn) -> bool {
@@ -72,6 +74,12 @@ impl Conversation {
         self.saved.inputs.iter().any(|input| input.origin.wakes)
     }
 
+    /// Whether one waits that would tell the turn in flight something new.
+    pub(super) fn has_unread_waking_input(&self) -> bool {
+        let is_unread = |origin: &Origin| !self.saved.turn.iter().any(|turn| origin.was_read_by(turn));
+        self.saved.inputs.iter().any(|input| input.origin.wakes && is_unread(&input.origin))
+    }
+
     pub(super) fn open_turn_for_input(&mut self) {
         let waking = self.saved.inputs.extract_if(.., |input| input.origin.wakes).next();
         if let Some(Pending { message, origin }) = waking {
@@ -83,8 +91,10 @@ impl Conversation {
     pub(super) fn take_inputs(&mut self, role: Role) {
         let Some(turn) = &self.saved.turn else { return };
         let untaken = turn.members.iter().filter(|member| member.origin.is_some() && !member.taken).count();
-        let count = self.saved.inputs.len().min(MAX_TAKEN_AT_ONCE.saturating_sub(untaken));
-        for Pending { message, origin } in Vec::from_iter(self.saved.inputs.drain(..count)) {
+        let unread = self.saved.inputs.extract_if(.., |input| !input.origin.was_read_by(turn));
+        for Pending { message, origin } in
+            Vec::from_iter(unread.take(MAX_TAKEN_AT_ONCE.saturating_sub(untaken)))
+        {
             self.join_turn(message, role, Some(origin));
         }
     }

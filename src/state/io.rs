@@ -32,6 +32,8 @@ pub(crate) enum Command {
     SetPaused(bool),
     Amend(Amendment),
     Configure(Arc<Overrides>),
+    /// Creates a session that has no parent, with its first message, unless it exists.
+    Found(Box<Birth>),
     Reseed,
     Goal(GoalChange, Actor),
     Kin(Kin),
@@ -52,12 +54,10 @@ pub(crate) enum Kin {
         inputs_seen: u64,
         read: Vec<(SessionId, u64)>,
     },
-    /// `is_metered` says whether the child's harness can enforce a budget.
     Spawn {
         child: SessionId,
         birth: Box<Birth>,
         limits: Children,
-        is_metered: bool,
     },
     Relay {
         id: MessageId,

@@ -230,6 +230,7 @@ impl Conversation {
                     labels: self.labels.clone(),
                     parent: self.ancestors.last().cloned(),
                     ancestors: self.ancestors.clone(),
+                    unfinished_children: self.saved.children.len(),
                     descendants_cost_usd: self.descendants_cost_usd,
                     goal: self.goal.clone(),
                 },
@@ -297,6 +298,10 @@ impl Conversation {
 
     /// Does all that the last input has made possible.
     fn advance(&mut self) {
+        // What it waits for may not run before the next start.
+        if self.draining && self.lends_slot() {
+            self.halt();
+        }
         self.drive_wait();
         if !self.process.is_busy() {
             self.settle_endings();

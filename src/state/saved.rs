@@ -5,7 +5,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{children::Child, control::Pause, duty::Duty, ending::Ending, inputs::Pending, turn::Turn};
-use crate::protocol::{SessionId, StoreError, Timestamp, record::SessionRecord};
+use crate::protocol::{StoreError, Timestamp, record::SessionRecord};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Saved {
@@ -42,9 +42,12 @@ pub(super) struct Saved {
     pub inputs_seen: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Child>,
-    /// Children that have yet to take a cancel.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub muted: Vec<SessionId>,
+    /// How many cancels it has passed down. `None` until it has had a child.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cancels: Option<u32>,
+    /// The host paused the goal, so the agent may not end it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub goal_is_held: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub duty: Duty,
     #[serde(default, skip_serializing_if = "is_default")]

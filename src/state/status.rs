@@ -25,9 +25,15 @@ impl Conversation {
             return Some(self.explain(pause));
         }
         let Some(turn) = &self.saved.turn else {
-            let count = self.saved.children.len();
-            return (count > 0)
-                .then(|| format!("it will be woken by its children, of which {count} are unfinished"));
+            return match (self.saved.children.len(), self.saved.inputs.len()) {
+                (0, 0) => None,
+                (0, inputs) => Some(format!(
+                    "its inputs, {inputs} in all, come with the next turn; a message starts one"
+                )),
+                (count, _) => {
+                    Some(format!("it will be woken by its children, of which {count} are unfinished"))
+                }
+            };
         };
         match self.status {
             Status::RequiresAction | Status::Waiting => Some(awaited(turn)),

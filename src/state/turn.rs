@@ -144,6 +144,12 @@ impl Turn {
         (self.id.clone(), self.generation)
     }
 
+    /// The sequence of the message on whose behalf it runs.
+    pub(super) fn cause(&self) -> Option<u64> {
+        let opener = self.members.first()?;
+        opener.origin.as_ref().map_or(Some(opener.message.accepted), |origin| origin.cause)
+    }
+
     pub(super) fn is_prompted(&self) -> bool {
         self.phase == Phase::Prompted
     }

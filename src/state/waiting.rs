@@ -58,7 +58,7 @@ impl Conversation {
         };
         if turn.members.iter().any(|member| member.is_steer() && !member.taken) {
             self.end_wait("steer");
-        } else if self.has_waking_input() {
+        } else if self.has_unread_waking_input() {
             self.end_wait("input");
         } else if wait.expires_at <= self.now {
             let details = json!({"reason": wait.call.input["reason"]});

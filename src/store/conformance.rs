@@ -86,6 +86,7 @@ pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
         labels: [("k".into(), "v".into())].into(),
         parent: None,
         ancestors: Vec::new(),
+        unfinished_children: 2,
         descendants_cost_usd: Some(0.2),
         goal: None,
     };
@@ -389,12 +390,12 @@ pub(super) async fn a_dispatch_enters_an_inbox_once_and_leaves_with_its_readers_
 
     let mut parent = commit("p", 1, &[]);
     parent.facts.dispatches =
-        vec![(Recipient::One(id("child")), Dispatch::Cancel), (Recipient::AllChildren, Dispatch::Erase)];
+        vec![(Recipient::One(id("child")), Dispatch::Cancel(1)), (Recipient::AllChildren, Dispatch::Erase)];
     put(store, parent.clone()).await;
     put(store, parent).await;
     assert_eq!(store.due(Timestamp::default(), false).await.unwrap().addressed, [id("child")]);
     let inbox = store.inbox(&id("child"), 0, 9).await.unwrap();
-    assert!(matches!(inbox[..], [(_, Dispatch::Cancel), (_, Dispatch::Erase)]), "{inbox:?}");
+    assert!(matches!(inbox[..], [(_, Dispatch::Cancel(1)), (_, Dispatch::Erase)]), "{inbox:?}");
     (child.session.revision, child.facts.inbox_read) = (2, Some(inbox[0].0));
     put(store, child).await;
     assert_eq!(store.inbox(&id("child"), 0, 9).await.unwrap(), inbox[1..]);

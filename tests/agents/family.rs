@@ -40,7 +40,7 @@ async fn lead(after_creating: &str) -> Vec<Value> {
     });
     let message = api.send("s", &(creations.concat() + after_creating)).await;
     let mut all = api.stream("/v1/events", None).await;
-    while all.next_of("turn.started").await["sessionId"] == "s" {}
+    soon(async { while all.next_of("turn.started").await["sessionId"] == "s" {} }).await;
     server.kill().await.unwrap();
 
     let (_server, api) = serve().await;
@@ -50,7 +50,7 @@ async fn lead(after_creating: &str) -> Vec<Value> {
         |events: &[Value], wanted: &str| events.iter().filter(|event| event["type"] == wanted).count();
     while count(&events, "system.update.pending") < 3 || events.last().unwrap()["payload"]["status"] != "idle"
     {
-        events.push(stream.next().await.unwrap());
+        events.push(soon(stream.next()).await.unwrap());
     }
     let sent = model.requests().into_iter().map(|request| request.body.to_string());
     assert!(sent.filter(|body| KEYS.iter().all(|key| body.contains(&format!("answer-{key}")))).count() > 0);

@@ -1,7 +1,10 @@
 //! Children: their notices, their files, and what covers a whole family.
 
-use serde_json::json;
-use steerage::{Children, Overrides, Status, testing::Script};
+use serde_json::{Value, json};
+use steerage::{
+    Agent, Children, Overrides, Status, Tool,
+    testing::{Script, Step},
+};
 
 use crate::{
     child,
@@ -147,10 +150,7 @@ async fn large_events_and_files_come_whole_in_bounded_pieces() {
             (answer["latestSequence"].take(), answer["nextOffset"].as_u64().unwrap_or(0).into());
     }
     assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&pieces).unwrap()["payload"]["output"]
-            .as_str()
-            .unwrap()
-            .len(),
+        serde_json::from_str::<Value>(&pieces).unwrap()["payload"]["output"].as_str().unwrap().len(),
         100_000
     );
 }
@@ -214,9 +214,9 @@ async fn erasing_covers_descendants_and_an_erased_child_is_reported() {
 #[tokio::test]
 async fn a_budget_covers_descendants() {
     let place = Place::new();
-    let worker = steerage::Agent::fake(Script::new());
+    let worker = Agent::fake(Script::new());
     let parent = fake().children(Children::new().agents(["worker", "acp"]));
-    let acp = steerage::Agent::acp(["x"]).played_by(Script::new());
+    let acp = Agent::acp(["x"]).played_by(Script::new());
     let (runtime, session) =
         start(place.builder().agent("default", parent).agent("worker", worker).agent("acp", acp)).await;
     let each = send(&session, "hi").await.reply().await.unwrap().cost_usd.unwrap();
@@ -232,4 +232,77 @@ async fn a_budget_covers_descendants() {
     assert!(info.cost_usd.unwrap() + info.descendants_cost_usd.unwrap() < each * 15.0, "{info:?}");
     session.set_budget_usd(None).await.unwrap();
     assert_eq!(first(&child, "goal.paused").await["reason"], "max_continuations");
+}
+
+#[tokio::test]
+async fn a_cancel_ends_the_background_work_of_a_finished_child_and_mutes_nothing_later() {
+    let place = Place::new();
+    let (runtime, session) = place.start(lead().background_tasks(true)).await;
+    ask(&session, &create("a", "[[background 9999999]][[say fine]]")).await;
+    nth(&session, 2, "turn.completed").await;
+    session.cancel().await.unwrap();
+    first(&child(&runtime, "a"), "session.command.finished").await;
+    child(&runtime, "a").erase().await.unwrap();
+    ask(&session, &create("a", "anew")).await;
+    assert!(nth(&session, 4, "turn.completed").await["output"].as_str().unwrap().contains("echo: anew"));
+}
+
+#[tokio::test]
+async fn a_message_to_a_descendant_right_after_a_cancel_runs() {
+    let place = Place::new();
+    let (_runtime, [session, _, last]) = three_levels(&place).await;
+    for _ in 0..10 {
+        session.cancel().await.unwrap();
+        assert_eq!(ask(&last, "again").await, "echo: again");
+    }
+}
+
+#[tokio::test]
+async fn a_result_that_the_turn_has_read_does_not_end_its_long_wait() {
+    let place = Place::new();
+    let (_runtime, session) = place.start(lead()).await;
+    let long_wait = call("wait_for_input", json!({"reason": "more", "timeoutSeconds": 1}));
+    ask(&session, &(create("a", "hi") + &wait_for(&child_id("s", "a")) + &long_wait)).await;
+    assert_eq!(first(&session, "session.wait.finished").await["outcome"], "timeout");
+}
+
+#[tokio::test]
+async fn the_turn_that_a_notice_starts_has_the_metadata_of_the_one_that_made_the_child() {
+    let whose = Tool::with_schema("whose", "", json!({"type": "object"}), async |_: Value, call| {
+        Ok(call.metadata.to_string())
+    });
+    let script = Script::new().on("child_terminal_result", [Step::call("whose", json!({}))]);
+    let place = Place::new();
+    let (_runtime, session) = place.start(Agent::fake(script).children(Children::new()).tool(whose)).await;
+    session.send(create("a", "hi")).metadata("thread 7").await.unwrap();
+    assert!(nth(&session, 2, "turn.completed").await["output"].as_str().unwrap().contains("thread 7"));
+}
+
+#[tokio::test]
+async fn a_budget_that_is_set_later_pauses_a_child_that_cannot_enforce_it() {
+    let (place, acp) = (Place::new(), Agent::acp(["x"]).played_by(Script::new()));
+    let parent = fake().children(Children::new().agents(["acp"]));
+    let (runtime, session) = start(place.builder().agent("default", parent).agent("acp", acp)).await;
+    ask(&session, &create_with("a", "[[hang]]", json!({"agent": "acp"}))).await;
+    session.set_budget_usd(100.0).await.unwrap();
+    assert!(
+        first(&child(&runtime, "a"), "session.control.paused").await["reason"]
+            .to_string()
+            .contains("cannot enforce")
+    );
+}
+
+#[tokio::test]
+async fn a_shutdown_does_not_wait_for_an_agent_that_waits() {
+    let place = Place::new();
+    let builder = place.builder().drain_timeout(millis(3_600_000)).agent("default", lead());
+    let (runtime, session) = start(builder).await;
+    let targets = json!([{"sessionId": "s", "afterSequence": 0}]);
+    send(
+        &session,
+        &call("session_wait", json!({"targets": targets, "waitFor": "completion", "maxWaitSeconds": 50})),
+    )
+    .await;
+    first(&session, "tool.call.started").await;
+    soon(runtime.shutdown()).await.unwrap();
 }

@@ -68,3 +68,18 @@ async fn a_change_to_a_persons_goal_needs_approval_and_one_to_the_agents_own_doe
     output(&message).await;
     assert_eq!(session.goal().await.unwrap().unwrap().text, "Easier");
 }
+
+#[tokio::test]
+async fn a_goal_that_the_host_paused_runs_no_queued_turn_and_its_agent_cannot_get_around_it() {
+    let place = Place::new();
+    let (runtime, session) = start(place.builder().max_active(1).agent("default", lead())).await;
+    let other = runtime.session("other").unwrap();
+    send(&other, "[[hang]]").await;
+    first(&other, "turn.started").await;
+    session.set_goal("Mine").await.unwrap();
+    session.pause_goal().await.unwrap();
+    assert_eq!(first(&session, "message.cancelled").await["reason"], "withdrawn");
+    other.cancel().await.unwrap();
+    assert!(result_of(&session, "goal_complete", json!({"evidence": "x"})).await.contains("is paused"));
+    assert_eq!(payloads(&session, "turn.started").await.len(), 1);
+}

@@ -7,7 +7,7 @@ use crate::{
     actors::{Letter, Profile, pool},
     protocol::{
         Amendment, Error, MessageId, Result, StoreError, Timestamp,
-        family::{Dispatch, GOAL_SET, Recipient},
+        family::{Birth, Dispatch, GOAL_SET, Recipient},
         record::{Facts, MessageRecord},
     },
     state::{Command, Input, Receipt},
@@ -44,11 +44,8 @@ impl Session {
             if self.conversation.is_erasing() {
                 break;
             }
-            if let (Dispatch::Create(birth), None) = (&dispatch, self.conversation.agent())
-                && let Ok(agent) = self.hub.agent(Some(&birth.agent))
-            {
-                let agent = agent.with(&birth.overrides);
-                self.bind(if birth.goal.is_some() { agent.with_goal_tools() } else { agent });
+            if let Dispatch::Create(birth) = &dispatch {
+                self.bind_at_birth(birth);
             }
             self.inbox_read = position;
             self.input(Input::Dispatch(position, dispatch));
@@ -88,6 +85,8 @@ impl Session {
             && let Err((key, problem)) = agent.check_budget(*cap)
         {
             return Err(Error::Config { agent: None, key, problem });
+        } else if let Command::Found(birth) = &command {
+            self.bind_at_birth(birth);
         } else if bound.is_none() && command.creates_session() {
             self.bind(hub.agent(asked.as_deref())?.clone());
         }
@@ -97,6 +96,13 @@ impl Session {
             self.bind(agent);
         }
         receipt
+    }
+
+    fn bind_at_birth(&mut self, birth: &Birth) {
+        if let (None, Ok(agent)) = (self.conversation.agent(), self.hub.agent(Some(&birth.agent))) {
+            let agent = agent.with(&birth.overrides);
+            self.bind(if birth.goal.is_some() { agent.with_goal_tools() } else { agent });
+        }
     }
 
     pub(super) fn bind(&mut self, agent: Arc<Profile>) {

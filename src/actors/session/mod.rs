@@ -198,7 +198,10 @@ impl Session {
                 self.spare = agent.and_then(|agent| self.hub.take_spare(agent));
                 self.input(Input::SlotGranted(self.spare.as_ref().map(|spare| spare.start.place.clone())));
             }
-            Message::Slot(slot) if self.reported.0 == Demand::Waiting => self.slot = Some(slot),
+            Message::Slot(slot) if self.reported.0 == Demand::Waiting => {
+                self.slot = Some(slot);
+                self.input(Input::SlotWanted(false));
+            }
             Message::SlotWanted(is_wanted) => self.input(Input::SlotWanted(is_wanted)),
             Message::Frames(from, frames, credit) if from == epoch => {
                 let (before, now) = (self.conversation.backlog(), Timestamp::now());
@@ -301,10 +304,8 @@ impl Session {
         };
         if demand != self.reported.0 {
             let owes = demand == Demand::Waiting && own != demand;
-            if matches!(own, Demand::Busy | Demand::Idle)
-                && (own != demand || self.reported.0 == Demand::Waiting)
-            {
-                self.myself.send(Message::SlotWanted(owes));
+            if owes {
+                self.myself.send(Message::SlotWanted(true));
             }
             self.reported = (demand, if owes { self.ticket } else { self.hub.ticket() });
             if demand == Demand::Waiting {

@@ -102,7 +102,9 @@ impl Command {
             }
             Self::Pause(it) => desk(it.common)?.act(it.own, "pause", "paused", "it was paused already").await,
             Self::Resume(it) => {
-                desk(it.common)?.act(it.own, "resume", "resumed", "nobody had paused it").await
+                desk(it.common)?
+                    .act(it.own, "resume", "resumed", "it has no pause of its own; see `show`")
+                    .await
             }
             Self::Cancel(it) => desk(it.common)?.act(it.own, "cancel", "cancelled", "it has no work").await,
             Self::Goal(it) => goal::goal(&desk(it.common)?, it.own).await,

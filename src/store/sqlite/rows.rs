@@ -33,7 +33,7 @@ pub(super) fn is_of_type(kind: &[u8], types: &[impl AsRef<str>]) -> bool {
 }
 
 pub(super) const INFO: &str = "id, agent, status, last_sequence, updated_at, cost_usd, budget_usd, labels, status_reason, queued, \
-     goal, descendants_cost_usd, ancestors";
+     goal, descendants_cost_usd, ancestors, unfinished_children";
 
 pub(super) fn session_info(row: &Row<'_>) -> Result<SessionInfo> {
     let ancestors: Vec<SessionId> = optional_json(row, 12)?.unwrap_or_default();
@@ -51,6 +51,7 @@ pub(super) fn session_info(row: &Row<'_>) -> Result<SessionInfo> {
         goal: optional_json(row, 10)?,
         descendants_cost_usd: row.get(11)?,
         parent: ancestors.last().cloned(),
+        unfinished_children: row.get(13)?,
         ancestors,
     })
 }

@@ -18,6 +18,7 @@ CREATE TABLE sessions (
     state          TEXT NOT NULL,
     goal           TEXT,
     descendants_cost_usd REAL,
+    unfinished_children  INTEGER NOT NULL,
     ancestors      TEXT,
     -- The last and the first of `ancestors`, to find a family by.
     parent         TEXT,

@@ -100,7 +100,7 @@ fn add_spend(db: &Connection, key: i64, info: &SessionInfo, Spend { usage, cost_
 fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, labels: &str) -> Result<i64> {
     const COLUMNS: &str = "revision, agent, status, status_reason, queued, last_sequence, erased_through, updated_at, \
                            wake_at, cost_usd, budget_usd, place, labels, state, goal, descendants_cost_usd, \
-                           ancestors, parent, root";
+                           unfinished_children, ancestors, parent, root";
     fn marks() -> String {
         Vec::from_iter(COLUMNS.split(',').map(|_| "?")).join(", ")
     }
@@ -127,6 +127,7 @@ fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, label
         session.state,
         info.goal.as_ref().map(json).transpose()?,
         info.descendants_cost_usd,
+        info.unfinished_children,
         info.parent.as_ref().map(|_| json(&info.ancestors)).transpose()?,
         info.parent.as_ref().map(SessionId::as_str),
         info.ancestors.first().map(SessionId::as_str),
