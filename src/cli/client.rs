@@ -3,6 +3,10 @@
 use std::{
     io,
     path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -25,7 +29,7 @@ use crate::{
 
 /// Longer than a command may take, and than the server leaves a stream quiet.
 const PATIENCE: Duration = Duration::from_secs(90);
-/// How long a stream waits for a server that is restarting.
+/// How long a client waits for a server that is restarting.
 const RECONNECT_FOR: Duration = Duration::from_secs(30);
 const RECONNECT_EVERY: Duration = Duration::from_millis(250);
 
@@ -36,6 +40,8 @@ pub(crate) struct Client {
     http: reqwest::Client,
     token: Token,
     place: Place,
+    /// A server has been there, so one that is missing now is taken to be restarting.
+    has_connected: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
@@ -71,11 +77,33 @@ impl Client {
 
     fn at(place: Place, token: Token) -> Result<Self, CliError> {
         let http = http_client(&place.url()?).read_timeout(PATIENCE).build();
-        Ok(Self { http: http.map_err(io::Error::other).map_err(CliError::io("set up TLS"))?, token, place })
+        Ok(Self {
+            http: http.map_err(io::Error::other).map_err(CliError::io("set up TLS"))?,
+            token,
+            place,
+            has_connected: Arc::default(),
+        })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &Query) -> Result<T, CliError> {
-        self.read(self.request(Method::GET, path)?.query(query)).await
+        self.patiently(|| async { self.read(self.request(Method::GET, path)?.query(query)).await }).await
+    }
+
+    /// Repeats a request, which must be safe to repeat, while the server restarts.
+    pub(crate) async fn patiently<T, F>(&self, attempt: impl Fn() -> F) -> Result<T, CliError>
+    where
+        F: Future<Output = Result<T, CliError>>,
+    {
+        let give_up_at = Instant::now() + RECONNECT_FOR;
+        loop {
+            let answer = attempt().await;
+            let is_away =
+                answer.as_ref().is_err_and(|error| error.code().is_none_or(|code| code == "shut_down"));
+            if !is_away || !self.has_connected.load(Relaxed) || Instant::now() >= give_up_at {
+                return answer;
+            }
+            sleep(RECONNECT_EVERY).await;
+        }
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(&self, path: &[&str], body: &Value) -> Result<T, CliError> {
@@ -116,7 +144,12 @@ impl Client {
     }
 
     async fn send(&self, request: RequestBuilder) -> Result<Response, CliError> {
-        let response = request.send().await.map_err(unreachable)?;
+        let sent = request.send().await;
+        let was_cut_off =
+            |error: &reqwest::Error| !error.is_connect() && matches!(self.place, Place::OwnerOf(_));
+        self.has_connected
+            .fetch_or(sent.as_ref().map_or_else(was_cut_off, |it| it.status().is_success()), Relaxed);
+        let response = sent.map_err(unreachable)?;
         let (status, url) = (response.status(), response.url().origin().ascii_serialization());
         if status.is_success() {
             return Ok(response);
@@ -188,26 +221,18 @@ impl Follower {
     }
 
     async fn reconnect(&mut self) -> Result<Lines, CliError> {
-        let give_up_at = self.lines.as_ref().map(|_| Instant::now() + RECONNECT_FOR);
-        loop {
-            if give_up_at.is_some() {
-                sleep(RECONNECT_EVERY).await;
-            }
-            match self.connect().await {
-                Err(error)
-                    if error.code().is_none_or(|code| code == "shut_down")
-                        && Some(Instant::now()) < give_up_at => {}
-                connected => return connected,
-            }
+        if self.lines.is_some() {
+            sleep(RECONNECT_EVERY).await;
         }
-    }
-
-    async fn connect(&mut self) -> Result<Lines, CliError> {
-        let path = Vec::from_iter(self.path.iter().map(String::as_str));
-        let request =
-            self.client.request(Method::GET, &path)?.query(&self.query).header(ACCEPT, "text/event-stream");
-        let request = self.last_id.iter().fold(request, |request, id| request.header("last-event-id", id));
-        let bytes = self.client.send(request).await?.bytes_stream().map_err(io::Error::other);
+        let (path, query, last_id) =
+            (Vec::from_iter(self.path.iter().map(String::as_str)), &self.query, &self.last_id);
+        let client = &self.client;
+        let connect = || async {
+            let request =
+                client.request(Method::GET, &path)?.query(query).header(ACCEPT, "text/event-stream");
+            client.send(last_id.iter().fold(request, |request, id| request.header("last-event-id", id))).await
+        };
+        let bytes = client.patiently(connect).await?.bytes_stream().map_err(io::Error::other);
         Ok((Box::new(StreamReader::new(bytes)) as Box<dyn tokio::io::AsyncBufRead + Send + Unpin>).lines())
     }
 }

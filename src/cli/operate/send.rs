@@ -37,8 +37,11 @@ pub(crate) struct Args {
 pub(super) async fn send(desk: &Desk, args: Args) -> Exit {
     let Args { session, text, id, mode, agent, metadata, wait } = args;
     let text = terminal::text_or_stdin(&text)?;
+    // With an id it can be sent again, if the answer is lost.
+    let id = id.unwrap_or_else(|| format!("msg_{:032x}", rand::random::<u128>()));
     let body = json!({"text": text, "id": id, "mode": mode, "agent": agent, "metadata": metadata});
-    let answer: Value = desk.client.post(&["sessions", &session, "messages"], &body).await?;
+    let path = ["sessions", &session, "messages"];
+    let answer: Value = desk.client.patiently(|| desk.client.post(&path, &body)).await?;
     let Receipt { message_id, sequence } = typed(answer.clone())?;
     if !wait {
         return desk.confirm(&answer, message_id.as_str()).map(|()| 0);
