@@ -27,7 +27,7 @@
 //! `testing` module stands in for the CLI or the model in your tests.
 //!
 //! # Features
-//! `testing` and `server` are those modules, and `cli` is the `steerage` binary; all three are on by default.
+//! `testing` and `server` are those modules, `sandbox` is that machine, and `cli` is the `steerage` binary; all are on by default.
 //! `otlp` has the binary export its spans.
 //!
 //! # The keeper
@@ -45,7 +45,7 @@ mod harness;
 
 mod store;
 
-mod machine;
+pub mod machine;
 
 mod tools;
 
@@ -76,7 +76,10 @@ pub use crate::{
         SESSION_WAIT_MAX_TARGETS, SummaryFailure, TargetChanges, Wait, WaitFor, WaitResult,
     },
     protocol::*,
-    runtime::{Agent, Builder, Events, Message, Outgoing, Pending, Runtime, Session, Sessions, Steer},
+    runtime::{
+        Agent, Builder, Events, FileEdit, Files, Message, Outgoing, Pending, Runtime, Session, Sessions,
+        Steer,
+    },
     tools::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput},
 };
 

@@ -119,9 +119,10 @@ async fn an_exit_between_turns_costs_no_message() {
 
 #[tokio::test]
 async fn a_transcript_that_was_announced_but_never_written_costs_no_message() {
-    let place = Place::new();
-    let (runtime, session) = place.start(fake().idle_timeout(millis(0))).await;
-    after(&session, &send(&session, "[[say hm]][[hang]]").await, "agent.message.completed").await;
+    let (place, agent) =
+        (Place::new(), steerage::Agent::acp(["x"]).played_by(steerage::testing::Script::new()));
+    let (runtime, session) = place.start(agent.idle_timeout(millis(0))).await;
+    after(&session, &send(&session, "[[say hm]][[hang]]").await, "agent.message.delta").await;
     session.interrupt().await.unwrap();
     asleep(&runtime, &session).await;
     std::fs::remove_file(&place.find(|path| path.extension().is_some_and(|it| it == "jsonl"))[0]).unwrap();

@@ -27,7 +27,7 @@ use super::{
     spares::Spares,
 };
 use crate::{
-    machine::{Place, Workspace},
+    machine::Workspace,
     orchestration::Link,
     protocol::{Error, Result, SessionId, Timestamp},
     state::{Command, Input, Kin, Receipt, slots::Ticket},
@@ -208,7 +208,7 @@ impl Hub {
                 Letter { command: Command::Erase { if_idle_since: None }, agent: None, may_repeat: false };
             Box::pin(self.erase(&child, letter)).await?;
         }
-        Ok(())
+        self.sweep().await
     }
 
     /// Lets running turns finish, then stops the rest so that they go on at the next start.
@@ -248,7 +248,7 @@ impl Hub {
         self.phase() == Phase::Closed
     }
 
-    pub(super) fn agents(&self) -> impl Iterator<Item = &Arc<Profile>> {
+    pub(crate) fn agents(&self) -> impl Iterator<Item = &Arc<Profile>> {
         self.agents.values()
     }
 
@@ -275,8 +275,8 @@ impl Hub {
         self.tickets.fetch_add(1, Relaxed)
     }
 
-    pub(super) fn workspace(&self, place: &str, agent: &Profile) -> Workspace {
-        Workspace::new(Place::new(&self.settings.data_dir, place), &agent.workspace, agent.protected.clone())
+    pub(crate) fn workspace(&self, place: &str, agent: &Profile) -> Workspace {
+        agent.workspace(&self.settings.data_dir, place)
     }
 
     fn enter(&self, next: Phase) {

@@ -13,6 +13,8 @@
 //! Any of them may die at any await. What must outlast one is in the store, the [`Hub`] or a [`Seat`].
 
 mod bridge;
+mod confinement;
+mod files;
 mod hub;
 mod journal;
 mod machine;
@@ -24,7 +26,6 @@ mod pool;
 mod port;
 mod profile;
 mod pump;
-mod retention;
 mod root;
 mod running;
 mod seat;
@@ -33,6 +34,7 @@ mod setup;
 mod spares;
 mod supervisor;
 mod tree;
+mod upkeep;
 mod watchdog;
 
 #[cfg(feature = "testing")]

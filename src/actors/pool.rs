@@ -11,7 +11,7 @@ use super::{
     Hub, Seat,
     hub::Phase,
     node::{Address, Alarm, Behavior, Handled, Id},
-    retention, session,
+    session, upkeep,
 };
 use crate::{
     protocol::{SessionId, Timestamp},
@@ -53,7 +53,7 @@ pub(super) struct Pool {
     sessions: HashMap<Id, Address<session::Message>>,
     next_look: Option<(Timestamp, Alarm)>,
     has_looked: bool,
-    retention: Option<AbortOnDropHandle<()>>,
+    upkeep: Option<AbortOnDropHandle<()>>,
 }
 
 impl Pool {
@@ -65,7 +65,7 @@ impl Pool {
             sessions: HashMap::new(),
             next_look: None,
             has_looked: false,
-            retention: None,
+            upkeep: None,
         }
     }
 
@@ -137,9 +137,11 @@ impl Behavior for Pool {
     async fn start(&mut self) -> Handled {
         self.wake_due().await;
         self.hub.fill_spares().await;
-        let retention = self.hub.settings.retention.filter(|_| self.hub.settings.wake_all);
-        self.retention = retention
-            .map(|span| AbortOnDropHandle::new(tokio::spawn(retention::enforce(self.hub.clone(), span))));
+        self.upkeep = self
+            .hub
+            .settings
+            .wake_all
+            .then(|| AbortOnDropHandle::new(tokio::spawn(upkeep::run(self.hub.clone()))));
         Ok(())
     }
 

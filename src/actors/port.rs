@@ -1,6 +1,10 @@
 //! The runtime as the session tools see it.
 
-use std::{io, sync::Arc};
+use std::{
+    io::{self, Read},
+    path::Path,
+    sync::Arc,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use tokio::task::spawn_blocking;
@@ -8,9 +12,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Hub, Letter, Profile, Seat};
 use crate::{
-    machine::{Place, Workspace},
+    machine::{Mount, open_file, sync::Vault},
     orchestration::{NewSession, Port},
-    protocol::{Error, Overrides, Result, SessionId, SessionInfo, family::Birth},
+    protocol::{
+        Error, FileKind, Overrides, Result, SessionId, SessionInfo,
+        content::{Extent, Holdings},
+        family::Birth,
+        files::FilePath,
+    },
     state::{Command, Kin, Receipt},
     store::{Log, Store},
     tools::ToolError,
@@ -58,20 +67,28 @@ impl Port for Hub {
         limit: u64,
     ) -> BoxFuture<'_, Result<(Vec<u8>, u64), ToolError>> {
         async move {
-            let place = self.store.load(&session.id).await?.and_then(|stored| stored.record.place);
-            let workspace = self.workspace(
-                &place.ok_or("That session has no files yet.")?,
-                self.agent(Some(&session.agent))?,
-            );
-            spawn_blocking(move || workspace.read_file(&path, offset, limit)).await?.map_err(|error| {
-                match error.kind() {
-                    io::ErrorKind::NotFound => {
-                        "There is no such file. Give the path of one within that session's working directory."
-                            .into()
-                    }
-                    _ => format!("The file cannot be read: {error}").into(),
-                }
-            })
+            let missing =
+                "There is no such file. Give the path of one within that session's working directory.";
+            let (owner, agent) = self.file_owner(&session.id).await?;
+            if let Some(agent) = agent.filter(|agent| !agent.settings.files.is_managed()) {
+                let workspace = self.workspace(&owner.place.unwrap_or_default(), agent);
+                let read = move || {
+                    let ((file, size), mut bytes) =
+                        (open_file(workspace.machine.open(Mount::User)?, path.as_ref(), offset)?, Vec::new());
+                    file.take(limit).read_to_end(&mut bytes).map(|_| (bytes, size))
+                };
+                return Ok(spawn_blocking(read).await?.map_err(|_: io::Error| missing)?);
+            }
+            let path = FilePath::parse(&Path::new("user").join(path)).map_err(|_| missing)?;
+            let read = move |vault: &mut Vault| {
+                let node = vault.find(owner.holdings.user, &path.names)?.ok().flatten();
+                let file = node.filter(|node| matches!(node.kind, FileKind::File | FileKind::Executable));
+                file.map(|file| Ok((vault.read(file, offset, limit)?, file.size))).transpose()
+            };
+            Ok(self
+                .in_vault((&session.id, owner.era), read)
+                .await?
+                .ok_or(format!("{missing} Its files show when its turn ends."))?)
         }
         .boxed()
     }
@@ -111,15 +128,16 @@ impl Hub {
             }
         };
         let overrides = instructed(agent, inherited, new.instructions)?;
-        let files = stored.record.place.map(|place| self.workspace(&place, own));
-        let place = self
-            .copy_files(files, agent)
-            .await
-            .map_err(|error| format!("Your files could not be copied: {error}"))?;
+        let mut holdings = Holdings::default();
+        if own.settings.files.is_managed() && agent.settings.files.is_managed() {
+            self.sync(&self.seat(parent.clone()), Extent::Whole).await?;
+            let Holdings { user, host, seed, .. } = self.file_owner(parent).await?.0.holdings;
+            holdings = Holdings { user, host, seed, ..holdings };
+        }
         let birth = Birth {
             agent: agent.name.clone(),
             overrides,
-            place: place.clone(),
+            holdings,
             text: new.text,
             metadata: new.metadata,
             goal: new.goal,
@@ -128,32 +146,10 @@ impl Hub {
         };
         let spawn = Kin::Spawn { child: new.id.clone(), birth: Box::new(birth), limits };
         if let Receipt::Refused(words) = self.order(parent, Command::Kin(spawn)).await? {
-            let unused = place.map(|place| Place::new(&self.settings.data_dir, place));
-            spawn_blocking(|| unused.map_or(Ok(()), |place| place.remove())).await??;
             return Err(words.into());
         }
         // A session reads its inbox before its mail.
         Ok(self.order(&new.id, Command::Kin(Kin::Peek)).await.map(drop)?)
-    }
-
-    /// Makes a place for a child of this agent, if both workspaces are managed and there is anything to copy.
-    async fn copy_files(&self, files: Option<Workspace>, agent: &Profile) -> io::Result<Option<String>> {
-        let name = format!("{:032x}", rand::random::<u128>());
-        let copy = self.workspace(&name, agent);
-        let Some(files) = files.filter(|files| files.ceiling().and(copy.ceiling()).is_some()) else {
-            return Ok(None);
-        };
-        let copying = spawn_blocking(move || {
-            if files.root().read_dir()?.next().is_none() {
-                return Ok(None);
-            }
-            // Until it is claimed, the next start removes it.
-            copy.place.mark_unclaimed()?;
-            copy.copy_from(&files).inspect_err(|_| drop(copy.place.remove()))?;
-            io::Result::Ok(Some(copy))
-        });
-        let Some(copy) = copying.await?? else { return Ok(None) };
-        spawn_blocking(move || copy.place.claim()).await?.map(|()| Some(name))
     }
 }
 

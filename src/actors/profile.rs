@@ -1,13 +1,13 @@
 //! An agent, checked and ready to run.
 
 use std::{
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
 };
 
 use crate::{
     harness::Harness,
-    machine::{Spawner, WorkspaceKind},
+    machine::{Driver, Site, Workspace},
     orchestration::{Link, goal_tools},
     protocol::{
         Overrides,
@@ -24,9 +24,8 @@ pub(crate) struct Profile {
     /// Its `env` is the whole environment of the agent.
     pub settings: Settings,
     pub harness: Arc<dyn Harness>,
-    pub spawner: Arc<dyn Spawner>,
+    pub driver: Arc<dyn Driver>,
     pub toolbox: Arc<Toolbox>,
-    pub workspace: WorkspaceKind,
     /// Files whose every write asks for approval.
     pub protected: Arc<[PathBuf]>,
     pub spares: usize,
@@ -38,6 +37,15 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
+    pub(crate) fn site(&self, data_dir: &Path, place: &str) -> Site {
+        let (workspace, protected) = (self.settings.files.dir.clone(), self.protected.clone());
+        Site { name: place.into(), data_dir: data_dir.into(), workspace, protected }
+    }
+
+    pub(crate) fn workspace(&self, data_dir: &Path, place: &str) -> Workspace {
+        Workspace::new(&*self.driver, self.site(data_dir, place))
+    }
+
     /// The agent as one session has it. A tool that has left the agent is left out.
     pub(super) fn with(self: &Arc<Self>, overrides: &Overrides) -> Arc<Self> {
         if *overrides == Overrides::default() {

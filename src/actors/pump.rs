@@ -23,15 +23,16 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Profile, outlet::Outlet};
+use super::{Profile, confinement::Relay, outlet::Outlet};
 use crate::{
     harness::{Codec, Output},
-    machine::{Process, Workspace, shim},
+    machine::{Mount, Process, Workspace, shim},
     protocol::{
         Failure, FailureCode,
         frame::{Command, Exit, Frame, Request},
         launch::{Doorway, Launch, Opening},
         ndjson::{Framer, Line, MAX_LINE_BYTES},
+        settings::{FileSettings, Settings},
     },
     state::Start,
     tools::Door,
@@ -60,6 +61,7 @@ struct Wire {
     has_bytes: Notify,
     credit: Arc<Semaphore>,
     door: Option<Door>,
+    _relay: Relay,
     /// What comes in at the door, until the task that reads it takes this.
     knocks: Mutex<Option<mpsc::Receiver<Value>>>,
 }
@@ -101,12 +103,13 @@ impl Pump {
         if !is_spare {
             self.workspace.place.claim()?;
         }
-        self.workspace.create()
+        self.workspace.create().map(drop)
     }
 
     /// This blocks.
     fn prepare(
         &self,
+        settings: &Settings,
         start: &Start,
         is_spare: bool,
         door: Option<&Doorway>,
@@ -114,18 +117,26 @@ impl Pump {
         let Self { agent, workspace, .. } = self;
         self.create_workspace(is_spare)?;
         let instructions = self.project_instructions()?;
+        let FileSettings { host_dir, skills, .. } = &settings.files;
+        let of_host =
+            workspace.host_instructions(host_dir.is_some(), skills, !agent.harness.loads_skills())?;
+        let added = instructions
+            .iter()
+            .cloned()
+            .chain(of_host)
+            .reduce(|first, second| format!("{first}\n\n{second}"));
         let opening = Opening {
             workspace: workspace.root(),
             door,
-            home: &workspace.place.home(),
-            is_managed: workspace.ceiling().is_some(),
+            home: &workspace.machine.path(Mount::Home),
+            host: &workspace.machine.path(Mount::Host),
+            is_managed: workspace.is_managed,
             resume: start.resume.as_deref(),
             budget_usd: start.budget_usd,
-            project_instructions: instructions.as_deref(),
+            project_instructions: added.as_deref(),
         };
         let mut out = Output::default();
-        let (mut launch, codec) = agent.harness.open(&agent.settings, opening, &mut out);
-        launch.env.extend(workspace.git_ceiling());
+        let (launch, codec) = agent.harness.open(settings, opening, &mut out);
         workspace.furnish(&launch)?;
         if is_spare {
             self.instructions.get_or_init(|| instructions);
@@ -146,10 +157,11 @@ impl Pump {
             if needs_door { Some(Door::open().await.map_err(unopened)?) } else { None }.unzip();
         let doorway = door
             .as_ref()
-            .map(|door| shim::doorway(door.address(), door.token()))
+            .map(|door| shim::doorway(door.address(), door.token(), self.workspace.is_confined))
             .transpose()
             .map_err(unopened)?;
-        let prepare = move || pump.prepare(&start, is_spare, doorway.as_ref());
+        let (settings, relay) = self.agent.settings_with_relay(&self.workspace).await?;
+        let prepare = move || pump.prepare(&settings, &start, is_spare, doorway.as_ref());
         let (launch, codec, out) =
             spawn_blocking(prepare).await.map_err(io::Error::from).flatten().map_err(|error| {
                 let root = self.workspace.root().display();
@@ -158,10 +170,14 @@ impl Pump {
                     format!("cannot prepare the workspace {root}: {error}"),
                 )
             })?;
-        let spawning =
-            self.agent.spawner.spawn(launch, &self.workspace, self.agent.settings.limits.kill_grace);
+        let services =
+            door.iter().map(Door::address).chain(relay.iter().map(|(address, _)| *address)).collect();
+        let spawning = self.workspace.spawn(launch, services, self.agent.settings.limits.kill_grace);
         let process = spawning.await.map_err(|error| {
-            Failure::transient(FailureCode::StartFailed, format!("cannot start the agent's keeper: {error}"))
+            Failure::transient(
+                FailureCode::StartFailed,
+                format!("its machine cannot start the agent: {error}"),
+            )
         })?;
         let credit = Arc::new(Semaphore::new(CHUNKS_IN_FLIGHT));
         Ok((
@@ -171,6 +187,7 @@ impl Pump {
                 has_bytes: Notify::new(),
                 credit,
                 door,
+                _relay: relay,
                 knocks: Mutex::new(knocks),
             },
         ))

@@ -7,10 +7,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::{mailbox::Mailbox, node::Post, session};
 use crate::{
+    machine::sync::Memos,
     protocol::{Deadline, SessionId, Status, Timestamp},
     state::Recovery,
     store::{Log, Store},
@@ -24,6 +25,11 @@ pub(crate) struct Seat {
     pub(super) mailbox: Mailbox,
     pub(super) session: Post<session::Message>,
     pub(super) gauge: Mutex<Gauge>,
+    /// `None` while a sync is owed. Then what the last one left only on the disk, or why it failed.
+    pub(super) synced: watch::Sender<Option<Result<Vec<String>, String>>>,
+    pub(super) memos: Mutex<Option<Memos>>,
+    /// Callers take turns to edit its files.
+    pub(super) editing: tokio::sync::Mutex<()>,
     failures: Mutex<VecDeque<Instant>>,
     registry: Weak<Seats>,
 }
@@ -91,6 +97,9 @@ impl Seats {
                 mailbox: Mailbox::default(),
                 session: Post::default(),
                 gauge: Mutex::default(),
+                synced: watch::Sender::new(Some(Ok(Vec::new()))),
+                memos: Mutex::default(),
+                editing: Default::default(),
                 failures: Mutex::default(),
                 registry: Arc::downgrade(self),
             });

@@ -1,12 +1,12 @@
-//! The agent's `setup` command, which runs under a keeper, once for each session, before its first process.
+//! The agent's `setup` command, which runs under a keeper, once on each new disk, before its first process.
 
-use std::{fs, io, sync::Arc};
+use std::{io, sync::Arc};
 
 use tokio::{task::spawn_blocking, time::timeout};
 
 use super::pump::{Pump, keep_tail};
 use crate::{
-    machine::{Local, Process, Spawner},
+    machine::Process,
     protocol::{frame::Frame, launch::Launch, settings::Settings, text},
 };
 
@@ -18,16 +18,15 @@ impl Pump {
             return Ok(());
         }
         let (pump, unusable) = (self.clone(), |error| format!("cannot run setup: {error}"));
-        let is_done = spawn_blocking(move || {
-            pump.create_workspace(is_spare).map(|()| pump.workspace.place.setup_marker().exists())
-        });
+        let is_done =
+            spawn_blocking(move || pump.create_workspace(is_spare).map(|()| pump.workspace.is_set_up()));
         if is_done.await.map_err(io::Error::from).flatten().map_err(unusable)? {
             return Ok(());
         }
         self.outlet.frames(vec![Frame::Setup { is_done: false }], None);
         Box::pin(self.run_setup()).await.map_err(unusable)??;
-        let marker = self.workspace.place.setup_marker();
-        spawn_blocking(|| fs::write(marker, ""))
+        let pump = self.clone();
+        spawn_blocking(move || pump.workspace.note_setup())
             .await
             .map_err(io::Error::from)
             .flatten()
@@ -38,13 +37,12 @@ impl Pump {
 
     async fn run_setup(&self) -> io::Result<Result<(), String>> {
         let settings = &self.agent.settings;
-        let mut launch =
-            Launch::of(&Settings { command: settings.setup.clone(), ..settings.clone() }, [""; 0]);
-        let credentials = self.agent.harness.credentials(settings);
-        launch.env.retain(|name, _| !credentials.contains(&name.as_str()));
-        launch.env.extend(self.workspace.git_ceiling());
+        let launch = Launch::of(
+            &Settings { command: settings.setup.clone(), ..self.agent.settings_without_key(&self.workspace) },
+            [""; 0],
+        );
         let Process { stdin, stdout, stderr, lifeline: _held, exit } =
-            Local.spawn(launch, &self.workspace, settings.limits.kill_grace).await?;
+            self.workspace.spawn(launch, Vec::new(), settings.limits.kill_grace).await?;
         drop(stdin);
         let (mut out, mut err) = (Vec::new(), Vec::new());
         let running =

@@ -11,6 +11,7 @@ use std::{
 };
 
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use reqwest::{Method, RequestBuilder, Response, Url, header::ACCEPT};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -132,10 +133,32 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, CliError> {
+        Ok(self.http.request(method, self.url(path)?).bearer_auth(self.token.expose()))
+    }
+
+    fn url(&self, path: &[&str]) -> Result<Url, CliError> {
         // A URL would quietly drop what makes some ids invalid, and so name another session.
         path.iter().try_for_each(|part| part.parse::<steerage::SessionId>().map(drop))?;
         let mut url = self.place.url()?;
         let _ = url.path_segments_mut().map(|mut parts| _ = parts.pop_if_empty().push("v1").extend(path));
+        Ok(url)
+    }
+
+    /// A request about a stored file.
+    pub(crate) fn file(
+        &self,
+        method: Method,
+        session: &str,
+        path: &Path,
+    ) -> Result<RequestBuilder, CliError> {
+        // A URL would resolve these, and so name another route.
+        if path.iter().any(|name| name == "..") {
+            return Err(steerage::Error::InvalidPath("holds `.` or `..`").into());
+        }
+        let names =
+            path.iter().map(|name| format!("/{}", percent_encode(name.as_encoded_bytes(), NON_ALPHANUMERIC)));
+        let mut url = self.url(&["sessions", session, "files"])?;
+        url.set_path(&format!("{}{}", url.path(), String::from_iter(names)));
         Ok(self.http.request(method, url).bearer_auth(self.token.expose()))
     }
 
@@ -143,7 +166,7 @@ impl Client {
         self.send(request).await?.json().await.map_err(unreachable)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, CliError> {
+    pub(crate) async fn send(&self, request: RequestBuilder) -> Result<Response, CliError> {
         let sent = request.send().await;
         let was_cut_off =
             |error: &reqwest::Error| !error.is_connect() && matches!(self.place, Place::OwnerOf(_));

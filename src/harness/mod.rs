@@ -15,6 +15,7 @@ use std::path::Path;
 pub(crate) use self::{acp::Acp, claude::Claude, codex::Codex};
 use crate::protocol::{
     Health,
+    content::Whereabouts,
     frame::{Command, Frame, Voice},
     launch::{Launch, Opening, Variables},
     ndjson::{Line, MAX_LINE_BYTES},
@@ -40,6 +41,24 @@ pub(crate) trait Harness: Send + Sync {
         _read: &dyn Fn(&Path) -> Option<Vec<u8>>,
     ) -> Option<(&'static str, String)> {
         None
+    }
+
+    /// The variable that the CLI reads its model's URL from, and the URL that it has otherwise. A relay needs this.
+    fn model_url<'a>(&self, settings: &'a Settings) -> Option<(&'a str, &'a str)>;
+
+    /// How to find the one file from which the CLI can resume that conversation, if there is such a file.
+    fn transcript(&self, _native: &str) -> Option<Whereabouts> {
+        None
+    }
+
+    /// Whether the CLI loads the skills of its settings by itself. If not, its instructions tell of them.
+    fn loads_skills(&self) -> bool {
+        false
+    }
+
+    /// Whether a script stands in for the CLI, so that there is no model.
+    fn is_scripted(&self) -> bool {
+        false
     }
 
     fn mcp_dialect(&self) -> McpDialect;

@@ -1,41 +1,33 @@
 //! Where a session's files and its agent's process live.
+//!
+//! A machine is a cache: the store owns the files, and the log the conversation. Choose a [`Driver`] with
+//! [`Agent::machine`](crate::Agent::machine). To write your own, implement it with [`Machine`] and [`Dir`], and check
+//! it with `machine_conformance_suite!`.
 
-mod files;
 mod keeper;
 mod local;
+mod paths;
 mod place;
-pub(crate) mod shim;
+mod port;
 mod workspace;
 
-use std::{io, time::Duration};
+#[cfg(feature = "sandbox")]
+pub(crate) mod relay;
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
+mod sandbox;
 
-use futures::future::BoxFuture;
-use tokio::io::{AsyncRead, AsyncWrite};
+pub(crate) mod listener;
+pub(crate) mod shim;
+pub(crate) mod sync;
 
-pub(crate) use self::{
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
+pub use self::sandbox::Sandbox;
+pub use self::{
     local::Local,
-    place::Place,
-    workspace::{Workspace, WorkspaceKind, resolve},
+    port::{Command, Dir, Driver, Entry, Machine, Mount, Process, Site},
 };
-use crate::protocol::launch::Launch;
-
-/// Starts agents.
-pub(crate) trait Spawner: Send + Sync {
-    fn spawn<'a>(
-        &'a self,
-        launch: Launch,
-        workspace: &'a Workspace,
-        kill_grace: Duration,
-    ) -> BoxFuture<'a, io::Result<Process>>;
-}
-
-/// A running agent, and all that it starts.
-pub(crate) struct Process {
-    pub stdin: Box<dyn AsyncWrite + Send + Unpin>,
-    pub stdout: Box<dyn AsyncRead + Send + Unpin>,
-    pub stderr: Box<dyn AsyncRead + Send + Unpin>,
-    /// Dropping it kills them all.
-    pub lifeline: Box<dyn Send>,
-    /// Completes once all are gone: with how the agent ended, or with why it never ran.
-    pub exit: BoxFuture<'static, Result<String, String>>,
-}
+pub(crate) use self::{
+    paths::{open_file, resolve},
+    place::Place,
+    workspace::Workspace,
+};

@@ -31,18 +31,8 @@ impl Place {
         &self.dir
     }
 
-    /// For the agent's transcript and settings.
-    pub(crate) fn home(&self) -> PathBuf {
-        self.dir.join("home")
-    }
-
     pub(crate) fn lock(&self) -> PathBuf {
         self.dir.join("lock")
-    }
-
-    /// Exists once the agent's `setup` command has succeeded here.
-    pub(crate) fn setup_marker(&self) -> PathBuf {
-        self.dir.join("set-up")
     }
 
     pub(crate) fn mark_unclaimed(&self) -> io::Result<()> {
@@ -66,9 +56,13 @@ impl Place {
         )
     }
 
+    pub(super) fn wait_for_keeper(&self) -> io::Result<()> {
+        unless_missing(File::open(self.lock()).and_then(|lock| wait_for(&lock).and_then(|()| lock.unlock())))
+    }
+
     /// Waits for the keeper, so that nothing writes here afterwards.
     pub(crate) fn remove(&self) -> io::Result<()> {
-        unless_missing(File::open(self.lock()).and_then(|lock| wait_for(&lock)))?;
+        self.wait_for_keeper()?;
         unless_missing(open_up(&self.dir).and_then(|()| fs::remove_dir_all(&self.dir)))?;
         self.claim()
     }
@@ -76,6 +70,15 @@ impl Place {
 
 pub(super) fn create_private(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// Removes all that is in a directory.
+pub(super) fn empty(dir: &Path) -> io::Result<()> {
+    let remove = |entry: fs::DirEntry| match entry.file_type()?.is_dir() {
+        true => open_up(&entry.path()).and_then(|()| fs::remove_dir_all(entry.path())),
+        false => fs::remove_file(entry.path()),
+    };
+    unless_missing(fs::read_dir(dir).and_then(|mut entries| entries.try_for_each(|entry| remove(entry?))))
 }
 
 fn wait_for(lock: &File) -> io::Result<()> {
@@ -102,5 +105,5 @@ fn open_up(root: &Path) -> io::Result<()> {
 }
 
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+    super::paths::unless_missing(result).map(drop)
 }

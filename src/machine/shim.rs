@@ -16,12 +16,15 @@ use crate::protocol::{launch::Doorway, ndjson::MAX_LINE_BYTES};
 
 pub(super) const ADDRESS: &str = "STEERAGE_DOOR";
 const TOKEN: &str = "STEERAGE_DOOR_TOKEN";
+/// Where a sandbox has the host's executable.
+pub(super) const CONFINED_PROGRAM: &str = "/run/steerage/program";
 const MAX_OPEN_REQUESTS: usize = 256;
 
 /// Both ways to the door at `address`.
-pub(crate) fn doorway(address: SocketAddr, token: &str) -> io::Result<Doorway> {
+pub(crate) fn doorway(address: SocketAddr, token: &str, is_confined: bool) -> io::Result<Doorway> {
     // On Linux this path still works after a deploy has replaced the file.
     let program = match cfg!(target_os = "linux") {
+        _ if is_confined => CONFINED_PROGRAM.into(),
         true => format!("/proc/{}/exe", std::process::id()),
         false => env::current_exe()?.to_string_lossy().into(),
     };

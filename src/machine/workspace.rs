@@ -1,48 +1,55 @@
-//! A session's working directory, and what a path that the agent names really leads to. All of it blocks.
+//! A session's machine as its agent uses it, through the port alone. All but `spawn` blocks.
 
 use std::{
-    fs::{self, File},
+    ffi::OsString,
     io::{self, Read},
+    net::SocketAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
-use super::place::{Place, create_private};
+use super::{
+    Command, Driver, Machine, Mount, Place, Process, Site, local,
+    paths::{locate, open_file, unless_missing, write_below},
+};
 use crate::protocol::{
+    FileKind,
     frame::Permission,
     launch::{Hazard, Launch},
-    policy::{EDIT, Reach},
+    policy::{EDIT, READ, Reach, SHELL},
 };
 
 const INSTRUCTION_FILES: [&str; 2] = ["CLAUDE.md", "AGENTS.md"];
-const MAX_INSTRUCTION_BYTES: u64 = 1 << 20;
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 /// The binary reads a file of this name unasked, so none may be written unasked.
-const CONFIG_FILE: &str = "steerage.toml";
-/// Bounds the steps in resolving a path, and so ends a loop of links.
-const MAX_RESOLVE_STEPS: u32 = 256;
-
-#[derive(Debug, Clone)]
-pub(crate) enum WorkspaceKind {
-    /// A directory of the session's own.
-    Managed,
-    /// This directory, in place.
-    Dir(PathBuf),
-}
+pub(super) const CONFIG_FILE: &str = "steerage.toml";
+/// Exists once the agent's `setup` command has succeeded on this disk.
+const SET_UP: &str = "set-up";
 
 pub(crate) struct Workspace {
+    pub machine: Arc<dyn Machine>,
     pub place: Place,
+    pub is_confined: bool,
+    pub is_managed: bool,
     root: PathBuf,
     protected: Arc<[PathBuf]>,
 }
 
 impl Workspace {
-    /// Touches no disk. The place, and a directory in `kind`, must be canonical.
-    pub(crate) fn new(place: Place, kind: &WorkspaceKind, protected: Arc<[PathBuf]>) -> Self {
-        let root = match kind {
-            WorkspaceKind::Managed => place.dir().join("user"),
-            WorkspaceKind::Dir(dir) => dir.clone(),
-        };
-        Self { place, root, protected }
+    /// Touches no disk. The site's directories must be canonical.
+    pub(crate) fn new(driver: &dyn Driver, site: Site) -> Self {
+        let (place, is_managed, protected) =
+            (Place::new(&site.data_dir, &site.name), site.workspace.is_none(), site.protected.clone());
+        let machine = driver.machine(site);
+        Self {
+            root: machine.path(Mount::User),
+            machine,
+            place,
+            is_confined: driver.is_confined(),
+            is_managed,
+            protected,
+        }
     }
 
     /// The agent's working directory.
@@ -50,49 +57,103 @@ impl Workspace {
         &self.root
     }
 
-    /// The directory above a managed workspace, where a search for a repository must stop.
-    pub(crate) fn ceiling(&self) -> Option<&Path> {
-        Some(self.place.dir()).filter(|dir| self.root.starts_with(dir))
+    /// What every process is told of a managed workspace. Without the ceiling, git would take it for part of a repository
+    /// around `data_dir`.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = (String, OsString)> {
+        let ceiling = self.root.parent().unwrap_or(&self.root).into();
+        [
+            ("GIT_CEILING_DIRECTORIES".into(), ceiling),
+            ("STEERAGE_HOST_DIR".into(), self.machine.path(Mount::Host).into()),
+        ]
+        .into_iter()
+        .filter(|_| self.is_managed)
     }
 
-    /// Without this variable, git would take a managed workspace for part of a repository around `data_dir`.
-    pub(crate) fn git_ceiling(&self) -> Option<(String, std::ffi::OsString)> {
-        self.ceiling().map(|dir| ("GIT_CEILING_DIRECTORIES".into(), dir.into()))
+    /// Makes what is missing, and says whether the working directory was.
+    pub(crate) fn create(&self) -> io::Result<bool> {
+        let is_fresh = self.is_managed && unless_missing(self.machine.open(Mount::User))?.is_none();
+        if is_fresh {
+            self.forget_setup()?;
+        }
+        self.machine.create().map(|()| is_fresh)
     }
 
-    pub(crate) fn create(&self) -> io::Result<()> {
-        create_private(&self.place.home())?;
-        if self.ceiling().is_some() { create_private(&self.root) } else { fs::read_dir(&self.root).map(drop) }
+    pub(crate) fn is_set_up(&self) -> bool {
+        self.machine.open(Mount::State).and_then(|state| state.read(SET_UP.as_ref(), 0)).is_ok()
     }
 
-    /// Puts in place the files and links that a launch needs.
+    pub(crate) fn note_setup(&self) -> io::Result<()> {
+        self.machine.open(Mount::State)?.write(SET_UP.as_ref(), FileKind::File, &mut io::empty())
+    }
+
+    fn forget_setup(&self) -> io::Result<()> {
+        unless_missing(self.machine.open(Mount::State).and_then(|state| state.remove(SET_UP.as_ref())))
+            .map(drop)
+    }
+
+    /// A home is kept if it has the only copy of a transcript.
+    pub(super) fn remove_disk(&self, keeps_home: bool) -> io::Result<()> {
+        self.forget_setup()?;
+        if keeps_home {
+            self.machine.clear(Mount::User).and(self.machine.clear(Mount::Host))
+        } else {
+            self.machine.destroy()
+        }
+    }
+
+    /// `services` are what it must reach on the host's loopback.
+    pub(crate) async fn spawn(
+        &self,
+        launch: Launch,
+        services: Vec<SocketAddr>,
+        kill_grace: Duration,
+    ) -> io::Result<Process> {
+        let Launch { program, args, env, piped, .. } = launch;
+        self.machine.spawn(Command { program, args, env, piped, services, kill_grace }).await
+    }
+
+    /// Puts in place the files and links that a launch needs in the agent's home.
     pub(crate) fn furnish(&self, launch: &Launch) -> io::Result<()> {
         launch.hazards.iter().try_for_each(|hazard| self.rule_out(hazard))?;
-        launch.files.iter().try_for_each(|(path, text)| fs::write(path, text))?;
-        for (link, target) in &launch.links {
-            // It may be a login that the user has since removed.
-            let _ = fs::remove_file(link);
-            if target.exists() {
-                link.parent().map_or(Ok(()), create_private)?;
-                std::os::unix::fs::symlink(target, link)?;
+        let (home, open) = (self.machine.path(Mount::Home), || self.machine.open(Mount::Home));
+        let within = |path: &Path| path.strip_prefix(&home).map(Path::to_owned).map_err(io::Error::other);
+        for (path, text) in &launch.files {
+            write_below(open()?, &within(path)?, FileKind::File, &mut text.as_bytes())?;
+        }
+        for (link, login) in &launch.links {
+            let link = within(link)?;
+            if login.exists() && !self.is_confined {
+                write_below(open()?, &link, FileKind::Link, &mut login.as_os_str().as_encoded_bytes())?;
+            } else if let Ok(dir) =
+                link.parent().into_iter().flatten().try_fold(open()?, |dir, name| dir.open(name))
+            {
+                // It may be a login that the user has since removed.
+                let _ = dir.remove(link.file_name().unwrap_or_default());
             }
         }
         Ok(())
     }
 
     fn rule_out(&self, Hazard { path, holding }: &Hazard) -> io::Result<()> {
-        let is_harmless = |file: &Path| {
-            let is_free = |text: String| !holding.iter().any(|word| text.contains(word));
-            !holding.is_empty() && file.is_file() && fs::read_to_string(file).is_ok_and(is_free)
-        };
-        for dir in self.root.ancestors() {
-            let found = dir.join(path);
-            if found.exists() && !is_harmless(&found) {
+        let top = path.iter().next().unwrap_or_default();
+        // Above the workspace, an agent that is not confined finds the host's directories.
+        for (height, dir) in
+            self.root.ancestors().enumerate().take(if self.is_confined { 1 } else { usize::MAX })
+        {
+            let open = || if height == 0 { self.machine.open(Mount::User) } else { local::open_dir(dir) };
+            let Ok(here) = open() else { continue };
+            let parent = path.parent().into_iter().flatten().try_fold(open()?, |dir, name| dir.open(name));
+            let is_there = here.read_link(top).is_ok()
+                || parent
+                    .and_then(|dir| dir.list())
+                    .is_ok_and(|all| all.iter().any(|it| path.ends_with(&it.name)));
+            let is_free =
+                |text: String| !holding.is_empty() && !holding.iter().any(|word| text.contains(word));
+            if is_there && !read_text(open()?, path).is_ok_and(is_free) {
                 let problem =
                     "may have plugins, which the agent would run unasked; remove them, or use another agent";
-                return Err(io::Error::other(format!("{} {problem}", found.display())));
-            }
-            if dir.join(".git/HEAD").is_file() {
+                return Err(io::Error::other(format!("{} {problem}", dir.join(path).display())));
+            } else if locate(here, ".git/HEAD".as_ref()).is_ok_and(|(git, head)| git.read(&head, 0).is_ok()) {
                 break;
             }
         }
@@ -101,32 +162,67 @@ impl Workspace {
 
     /// A link that leads out of the workspace is not followed, or a checkout could name any file.
     pub(crate) fn project_instructions(&self) -> io::Result<Option<String>> {
-        let mut files = INSTRUCTION_FILES.iter().filter_map(|name| self.root.join(name).canonicalize().ok());
-        let Some(path) = files.find(|path| path.starts_with(&self.root) && path.is_file()) else {
-            return Ok(None);
-        };
-        let mut bytes = Vec::new();
-        if File::open(&path)?.take(MAX_INSTRUCTION_BYTES + 1).read_to_end(&mut bytes)? as u64
-            > MAX_INSTRUCTION_BYTES
-        {
-            let problem =
-                format!("{} is over 1 MiB; shorten it or set project_instructions = false", path.display());
-            return Err(io::Error::other(problem));
+        for name in INSTRUCTION_FILES {
+            let unusable = |error| {
+                io::Error::other(format!("{name}: {error}; mend it or set project_instructions = false"))
+            };
+            if let Some(text) =
+                unless_missing(read_text(self.machine.open(Mount::User)?, name.as_ref())).map_err(unusable)?
+            {
+                return Ok(Some(text));
+            }
         }
-        Ok(Some(String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(None)
+    }
+
+    /// Tells the agent where the host's files are, if there are or will be any, and of these skills among them.
+    pub(crate) fn host_instructions(
+        &self,
+        has_host_dir: bool,
+        skills: &[String],
+        lists_skills: bool,
+    ) -> io::Result<Option<String>> {
+        let (path, open) = (self.machine.path(Mount::Host), || self.machine.open(Mount::Host));
+        if !self.is_managed || !has_host_dir && skills.is_empty() && open()?.list()?.is_empty() {
+            return Ok(None);
+        }
+        let mut text = format!("The host gives you read-only files in {}.", path.display());
+        for name in skills {
+            let file = Path::new("skills").join(name).join("SKILL.md");
+            let missing =
+                |error| io::Error::other(format!("cannot read the skill host/{}: {error}", file.display()));
+            let skill = read_text(open()?, &file).map_err(missing)?;
+            if lists_skills {
+                let purpose =
+                    skill.lines().find_map(|line| line.strip_prefix("description:")).unwrap_or_default();
+                text += &format!(
+                    "\nYou have the skill {name}. When it applies, read and follow {}.{purpose}",
+                    path.join(file).display()
+                );
+            }
+        }
+        Ok(Some(text))
     }
 
     pub(crate) fn reach(&self, permission: &Permission) -> Reach {
+        let name = permission.call.name.as_str();
         let named = Vec::from_iter(permission.paths.iter().map(|path| self.root.join(path)));
-        let resolved = Vec::from_iter(named.iter().map(|path| resolve(path)));
-        let writes_config = permission.call.name == EDIT
-            && named.iter().chain(resolved.iter().flatten()).any(|path| self.is_protected(path));
-        if writes_config || permission.command.as_ref().is_some_and(|command| self.mentions_config(command)) {
+        let resolved = Vec::from_iter(named.iter().map(|path| self.machine.resolve(path)));
+        let writes_config =
+            name == EDIT && named.iter().chain(resolved.iter().flatten()).any(|path| self.is_protected(path));
+        let mentions_config =
+            permission.command.as_ref().is_some_and(|command| self.mentions_config(command));
+        // From there, no file of the host's can be reached at all.
+        let is_sealed = self.is_confined && self.is_managed;
+        if (writes_config || mentions_config) && !is_sealed {
             return Reach::Protected;
         }
-        let is_inside =
-            |path: &Option<PathBuf>| path.as_ref().is_some_and(|path| path.starts_with(&self.root));
-        if !permission.flagged && !resolved.is_empty() && resolved.iter().all(is_inside) {
+        let host = Some(self.machine.path(Mount::Host)).filter(|_| name == READ && self.is_managed);
+        let is_inside = |path: &Option<PathBuf>| {
+            path.as_ref().is_some_and(|path| host.iter().chain([&self.root]).any(|dir| path.starts_with(dir)))
+        };
+        let is_plain = !permission.flagged && !resolved.is_empty() && resolved.iter().all(is_inside);
+        if is_plain || self.is_confined && [SHELL, READ, EDIT].contains(&name) {
             Reach::Safe
         } else {
             Reach::Unknown
@@ -136,7 +232,11 @@ impl Workspace {
     fn is_protected(&self, path: &Path) -> bool {
         let config = self.root.join(CONFIG_FILE);
         path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(CONFIG_FILE))
-            || self.protected.iter().chain([&config]).any(|it| resolve(it).as_deref() == Some(path))
+            || self
+                .protected
+                .iter()
+                .chain([&config])
+                .any(|it| self.machine.resolve(it).as_ref().unwrap_or(it) == path)
     }
 
     /// What a command writes cannot be known. Naming the file is reason enough to ask.
@@ -146,23 +246,18 @@ impl Workspace {
     }
 }
 
-/// Where a write to `path` would land, even if its last parts, or the target of its link, do not exist.
-pub(crate) fn resolve(path: &Path) -> Option<PathBuf> {
-    resolve_within(path, MAX_RESOLVE_STEPS)
-}
-
-fn resolve_within(path: &Path, steps: u32) -> Option<PathBuf> {
-    let steps = steps.checked_sub(1)?;
-    match (path.canonicalize(), fs::read_link(path)) {
-        (Ok(real), _) => Some(real),
-        (_, Ok(target)) => resolve_within(&path.parent()?.join(target), steps),
-        _ => Some(resolve_within(path.parent()?, steps)?.join(path.file_name()?)),
+fn read_text(top: Box<dyn super::Dir>, path: &Path) -> io::Result<String> {
+    let ((file, size), mut bytes) = (open_file(top, path, 0)?, Vec::new());
+    if size > MAX_TEXT_BYTES {
+        return Err(io::Error::other("it is over 1 MiB"));
     }
+    file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).into())
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
+    use std::{fs, os::unix::fs::symlink};
 
     use serde_json::Value;
 
@@ -175,8 +270,9 @@ mod tests {
         let root = base.join("project");
         fs::create_dir(&root).unwrap();
         fs::write(base.join("outside"), "secret").unwrap();
-        let (kind, protected) = (WorkspaceKind::Dir(root.clone()), [root.join("agent.md")].into());
-        (dir, Workspace::new(Place::new(&base.join("data"), "s"), &kind, protected))
+        let protected = [root.join("agent.md")].into();
+        let site = Site { name: "s".into(), data_dir: base.join("data"), workspace: Some(root), protected };
+        (dir, Workspace::new(&crate::machine::Local, site))
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{
     CallId, Failure, MAX_GOAL_BYTES, MAX_MESSAGE_BYTES, MAX_QUEUED_MESSAGES, MessageId, RequestId,
-    RequestOutcome, SessionId,
+    RequestOutcome, SessionId, TurnId,
 };
 
 /// A result whose error is usually [`Error`].
@@ -99,6 +99,35 @@ pub enum Error {
         "the cursor is malformed, or names no place in this store; use one that it gave out, or begin again"
     )]
     InvalidCursor,
+    /// A file's path would leave its mount, or cannot be stored.
+    #[error("the path {0}; use one like `user/notes.md`")]
+    InvalidPath(&'static str),
+    /// No file is stored at this path.
+    #[error("there is no stored file {0:?}; list its directory to find its name")]
+    UnknownFile(String),
+    /// The file's ETag is not the one that the caller expected.
+    #[error("the file is not as it was expected to be; read it again, and use its new ETag")]
+    FileChanged,
+    /// A file is over the agent's `max_file_size`, which is this.
+    #[error("the file is over {0} bytes; raise the agent's max_file_size")]
+    FileTooLarge(u64),
+    /// The session works in a directory in place, so the store has none of its files.
+    #[error("the session's workspace is a directory that is used in place; use the files there")]
+    NotManaged,
+    /// The session has no turn with this id that has started or ended.
+    #[error("the session has no turn {0:?} that has started; take a turnId from its events")]
+    UnknownTurn(TurnId),
+    /// The session has work, or is still syncing its files.
+    #[error(
+        "the session has a turn, a queued message, an unfinished child or a sync; wait for it, or cancel it"
+    )]
+    Busy,
+    /// A fork needs an id that is free.
+    #[error("session {0:?} exists already; choose another id")]
+    SessionExists(SessionId),
+    /// The session's machine could not do it, for this reason.
+    #[error("{0}")]
+    Machine(String),
     /// The message's session has been erased.
     #[error("the message has been erased along with its session")]
     Erased,
@@ -164,6 +193,15 @@ impl Error {
             Self::CallSettled(_) => "call_settled",
             Self::AmbiguousCall(_) => "ambiguous_call",
             Self::InvalidCursor => "invalid_cursor",
+            Self::InvalidPath(_) => "invalid_path",
+            Self::UnknownFile(_) => "unknown_file",
+            Self::FileChanged => "file_changed",
+            Self::FileTooLarge(_) => "file_too_large",
+            Self::NotManaged => "not_managed",
+            Self::UnknownTurn(_) => "unknown_turn",
+            Self::Busy => "busy",
+            Self::SessionExists(_) => "session_exists",
+            Self::Machine(_) => "machine",
             Self::Erased => "erased",
             Self::Failed(_) => "turn_failed",
             Self::Cancelled(_) => "cancelled",

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::{
     Actor, Approval, CallId, Content, Failure, InputKind, MessageId, Mode, Question, RequestId,
-    RequestOutcome, SessionId, Timestamp, TurnId,
+    RequestOutcome, SessionId, SyncReport, Timestamp, TurnId,
 };
 
 /// One fact from a session's log, or one live delta.
@@ -465,6 +465,52 @@ pub enum EventKind {
         /// Why.
         reason: String,
     },
+    /// The conversation and the files have gone back to before a turn.
+    #[serde(rename = "session.rewound")]
+    #[non_exhaustive]
+    SessionRewound {
+        /// That turn.
+        before_turn_id: TurnId,
+        /// The agent no longer knows the events from this sequence up to this one.
+        from_sequence: u64,
+        /// Paths that were never stored, and so stay on the disk as they are.
+        unstored: Vec<String>,
+    },
+    /// The session begins as a copy of another.
+    #[serde(rename = "session.forked")]
+    #[non_exhaustive]
+    SessionForked {
+        /// That session.
+        source: SessionId,
+        /// The first of its turns that the copy lacks, if any.
+        before_turn_id: Option<TurnId>,
+        /// The conversation so far, in brief, for a re-seed. Its form may change.
+        recap: Vec<String>,
+    },
+    /// Files have been stored from the machine's disk, or could not be.
+    #[serde(rename = "workspace.synced")]
+    #[non_exhaustive]
+    WorkspaceSynced {
+        /// What was found.
+        #[serde(flatten)]
+        report: SyncReport,
+    },
+    /// A caller has written or removed a stored file.
+    #[serde(rename = "workspace.edited")]
+    #[non_exhaustive]
+    WorkspaceEdited {
+        /// Like `user/notes.md`.
+        path: String,
+        /// Whether it was removed.
+        deleted: bool,
+    },
+    /// The machine's disk was lost, and is made again from the store.
+    #[serde(rename = "workspace.reset")]
+    #[non_exhaustive]
+    WorkspaceReset {
+        /// The turn whose edits since its last sync are gone, if one had begun.
+        lost_turn_id: Option<TurnId>,
+    },
     /// The agent is trying a request to the model again. Rate-limited.
     #[serde(rename = "agent.retry")]
     #[non_exhaustive]
@@ -543,6 +589,10 @@ impl EventKind {
             }
             Self::TurnCompleted { output, result, .. } => output.len() + result.as_ref().map_or(0, json),
             Self::ToolCallStarted { input, .. } => json(input),
+            Self::SessionForked { recap: texts, .. }
+            | Self::WorkspaceSynced { report: SyncReport { changed: texts, .. } } => {
+                texts.iter().map(String::len).sum()
+            }
             Self::ApprovalRequested { approvals } => {
                 approvals.iter().map(|approval| json(&approval.input)).sum()
             }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Labels, Overrides, SessionId};
+use super::{Labels, Overrides, SessionId, content::Holdings};
 
 /// The tools that the state machine knows by name. No other tool may have these names.
 pub(crate) const SESSION_WAIT: &str = "session_wait";
@@ -154,8 +154,8 @@ pub(crate) enum Recipient {
 pub(crate) struct Birth {
     pub agent: String,
     pub overrides: Overrides,
-    /// A directory that holds a copy of its parent's files.
-    pub place: Option<String>,
+    /// Its parent's files.
+    pub holdings: Holdings,
     pub text: String,
     pub metadata: Value,
     pub goal: Option<String>,

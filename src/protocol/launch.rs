@@ -69,13 +69,15 @@ pub(crate) struct Opening<'a> {
     pub door: Option<&'a Doorway>,
     /// A directory of the session's own, outside the workspace, for the agent's transcript and settings.
     pub home: &'a Path,
+    /// The host's read-only files.
+    pub host: &'a Path,
     /// The workspace is the session's own, and no part of any project around it.
     pub is_managed: bool,
     /// The native session to resume.
     pub resume: Option<&'a str>,
     /// What the process may spend, in dollars.
     pub budget_usd: Option<f64>,
-    /// The text of the workspace's `CLAUDE.md` or `AGENTS.md`.
+    /// The text of the workspace's `CLAUDE.md` or `AGENTS.md`, and what the agent is told of the host's files.
     pub project_instructions: Option<&'a str>,
 }
 
@@ -86,6 +88,7 @@ impl<'a> Opening<'a> {
             workspace: home,
             door: None,
             home,
+            host: home,
             is_managed: true,
             resume: None,
             budget_usd: None,

@@ -18,7 +18,9 @@ mod secrets;
 mod spend;
 mod time;
 
+pub(crate) mod content;
 pub(crate) mod family;
+pub(crate) mod files;
 pub(crate) mod frame;
 pub(crate) mod launch;
 pub(crate) mod ndjson;
@@ -35,6 +37,7 @@ pub use error::{Error, Result, StoreError};
 pub use event::{Event, EventKind, Status, Usage};
 pub use failure::{Failure, FailureCode};
 pub use family::{Actor, Children, InputKind};
+pub use files::{Conflict, Diff, FileDiff, FileInfo, FileKind, Rewound, Skipped, SyncReport};
 pub use finding::{Finding, Health};
 pub(crate) use goal::GoalChange;
 pub use goal::{Goal, GoalStatus, MAX_GOAL_BYTES};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Approval, CallId, Event, MessageId, MessageState, Overrides, RequestId, RequestOutcome, SessionInfo,
     Spend, Timestamp, TurnId,
+    content::{Hash, Holdings, Objects, Snapshot},
     family::{Dispatch, Recipient},
     frame::Voice,
 };
@@ -36,6 +37,11 @@ pub(crate) struct Facts {
     pub dispatches: Vec<(Recipient, Dispatch)>,
     /// The session's inbox has taken effect up to this position.
     pub inbox_read: Option<u64>,
+    pub objects: Objects,
+    /// Objects of another session's, which this one comes to hold too.
+    pub shared: Vec<Hash>,
+    /// By the sequence of the event that each belongs to, in this commit or an earlier one.
+    pub snapshots: Vec<(u64, Snapshot)>,
     /// For the ledger.
     pub spend: Option<Spend>,
     /// The working time of each turn that ends here. It is counted, and not stored.
@@ -61,6 +67,7 @@ pub(crate) struct SessionRecord {
     pub erased_through: u64,
     /// Names its directory. It is apart from `state` so that a session whose state is damaged can be erased.
     pub place: Option<String>,
+    pub holdings: Holdings,
     /// From when the session has something to do. This is how work survives a crash.
     pub wake_at: Option<Timestamp>,
     /// The state machine's own saved form, which the store does not read.

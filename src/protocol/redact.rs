@@ -94,7 +94,13 @@ impl Redactor {
             EventKind::RequestSettled { by, reason, answers, .. } => {
                 by.iter_mut().chain(reason).chain(answers).for_each(|text| self.text(text));
             }
-            EventKind::AgentMessageDelta { delta: text, .. }
+            EventKind::WorkspaceSynced { report } => report.paths_mut().for_each(|path| self.text(path)),
+            EventKind::SessionRewound { unstored: texts, .. }
+            | EventKind::SessionForked { recap: texts, .. } => {
+                texts.iter_mut().for_each(|text| self.text(text))
+            }
+            EventKind::WorkspaceEdited { path: text, .. }
+            | EventKind::AgentMessageDelta { delta: text, .. }
             | EventKind::AgentThoughtDelta { delta: text, .. }
             | EventKind::AgentMessageCompleted { text, .. }
             | EventKind::AgentThoughtCompleted { text, .. }
@@ -126,6 +132,7 @@ impl Redactor {
             | EventKind::Paused { .. }
             | EventKind::Resumed { .. }
             | EventKind::Configured { .. }
+            | EventKind::WorkspaceReset { .. }
             | EventKind::CommandFinished { .. }
             | EventKind::MessageCancelled { .. }
             | EventKind::TurnStarted { .. }

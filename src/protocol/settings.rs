@@ -1,6 +1,6 @@
 //! An agent's settings, as the layers below the builder read them.
 
-use std::{collections::BTreeMap, ffi::OsString, fmt, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, fmt, path::PathBuf, time::Duration};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -42,6 +42,53 @@ pub(crate) struct Settings {
     /// A command that is run once in each new workspace, if it is not empty.
     pub setup: Vec<OsString>,
     pub children: Option<Children>,
+    pub files: FileSettings,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct FileSettings {
+    /// A directory to use in place. With none, the workspace is managed.
+    pub dir: Option<PathBuf>,
+    pub host_dir: Option<PathBuf>,
+    pub skills: Vec<String>,
+    /// Below `/user`.
+    pub hot_paths: Vec<PathBuf>,
+    pub limits: FileLimits,
+}
+
+impl FileSettings {
+    pub(crate) fn is_managed(&self) -> bool {
+        self.dir.is_none()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct FileLimits {
+    pub max_file_size: u64,
+    /// Directories count too.
+    pub max_files: usize,
+    pub max_bytes: u64,
+    pub disk_ttl: Duration,
+}
+
+impl Default for FileLimits {
+    fn default() -> Self {
+        Self {
+            max_file_size: 64 << 20,
+            max_files: 200_000,
+            max_bytes: 8 << 30,
+            disk_ttl: Duration::from_hours(24),
+        }
+    }
+}
+
+/// What the state machine must know of an agent's files.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct FileTraits {
+    /// There is a workspace or a transcript to store.
+    pub are_synced: bool,
+    pub has_host_dir: bool,
+    pub has_hot_paths: bool,
 }
 
 impl Settings {
@@ -67,6 +114,7 @@ impl Settings {
             limits: Limits::default(),
             setup: Vec::new(),
             children: None,
+            files: FileSettings::default(),
         }
     }
 
@@ -111,6 +159,8 @@ pub(crate) struct Limits {
     pub budget_usd: Option<f64>,
     pub max_tool_calls: u32,
     pub setup_timeout: Duration,
+    pub sync_timeout: Duration,
+    pub files: FileTraits,
     pub max_continuations: u32,
 }
 
@@ -129,6 +179,8 @@ impl Default for Limits {
             budget_usd: None,
             max_tool_calls: 256,
             setup_timeout: Duration::from_mins(10),
+            sync_timeout: Duration::from_mins(10),
+            files: FileTraits::default(),
             max_continuations: 20,
         }
     }

@@ -140,6 +140,8 @@ pub enum DeadlineKind {
     Kill,
     /// The session goes to sleep: `idle_timeout`.
     Idle,
+    /// `sync_timeout`.
+    Sync,
 }
 
 impl fmt::Display for DeadlineKind {

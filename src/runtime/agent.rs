@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     harness::{Acp, Claude, Codex, Harness},
-    machine::{Local, Spawner, WorkspaceKind},
+    machine::{Driver, Local},
     protocol::{Children, McpServer, ModelApi, Prices, settings::Settings},
     tools::Tool,
 };
@@ -33,14 +33,13 @@ use crate::{
 #[must_use]
 pub struct Agent {
     pub(crate) harness: Arc<dyn Harness>,
-    pub(crate) spawner: Arc<dyn Spawner>,
+    pub(crate) driver: Arc<dyn Driver>,
     pub(crate) settings: Settings,
     pub(super) tools: Vec<Tool>,
     pub(super) deny: Vec<String>,
     pub(super) ask: Vec<String>,
     pub(super) allow: Vec<String>,
     pub(super) pass_env: Vec<String>,
-    pub(super) workspace: WorkspaceKind,
     pub(super) protected: Vec<PathBuf>,
     pub(super) base_dir: PathBuf,
     pub(super) spares: usize,
@@ -67,14 +66,13 @@ impl Agent {
     fn new(harness: impl Harness + 'static, program: &str) -> Self {
         Self {
             harness: Arc::new(harness),
-            spawner: Arc::new(Local),
+            driver: Arc::new(Local),
             settings: Settings::new(program),
             tools: Vec::new(),
             deny: Vec::new(),
             ask: Vec::new(),
             allow: Vec::new(),
             pass_env: Vec::new(),
-            workspace: WorkspaceKind::Managed,
             protected: Vec::new(),
             base_dir: ".".into(),
             spares: 0,
@@ -179,9 +177,64 @@ impl Agent {
         self
     }
 
-    /// Works in this directory, in place. By default each session has its own, inside the data directory.
+    /// Works in this directory, in place. By default each session has a managed one, whose files the store keeps.
     pub fn workspace(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.workspace = WorkspaceKind::Dir(dir.into());
+        self.settings.files.dir = Some(dir.into());
+        self
+    }
+
+    /// Where its files and its process live. The default is [`Local`].
+    pub fn machine(mut self, driver: impl Driver) -> Self {
+        self.driver = Arc::new(driver);
+        self
+    }
+
+    /// A directory whose files every session gets in `/host`, read-only. It is read whenever a process starts.
+    pub fn host_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.settings.files.host_dir = Some(dir.into());
+        self
+    }
+
+    /// The skills that it has, each from `/host/skills/NAME/SKILL.md`.
+    pub fn skills(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.files.skills.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Paths such as `user/apps/*/app.tsx`, which are stored after each of its own tools and before each host tool runs.
+    /// A `*` stands for any one name.
+    pub fn hot_paths(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.settings.files.hot_paths.extend(paths.into_iter().map(Into::into));
+        self
+    }
+
+    /// The largest file that is stored, in bytes. The default is 64 MiB.
+    pub fn max_file_size(mut self, bytes: u64) -> Self {
+        self.settings.files.limits.max_file_size = bytes;
+        self
+    }
+
+    /// How many files and directories a workspace may have and still be stored. The default is 200,000.
+    pub fn max_files(mut self, files: usize) -> Self {
+        self.settings.files.limits.max_files = files;
+        self
+    }
+
+    /// How many bytes a workspace may have and still be stored. The default is 8 GiB.
+    pub fn max_workspace_size(mut self, bytes: u64) -> Self {
+        self.settings.files.limits.max_bytes = bytes;
+        self
+    }
+
+    /// How long a session may be unused before its disk is removed, after a good sync. The default is 24 hours.
+    pub fn disk_ttl(mut self, span: Duration) -> Self {
+        self.settings.files.limits.disk_ttl = span;
+        self
+    }
+
+    /// How long a sync may take before its turn fails as `workspace`. The default is 10 minutes.
+    pub fn sync_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.limits.sync_timeout = timeout;
         self
     }
 
@@ -210,7 +263,7 @@ impl Agent {
         self
     }
 
-    /// A program and its arguments, to run in each session's workspace before its first process. It gets the agent's
+    /// A program and its arguments, to run on each new disk, which may have stored files already. It gets the agent's
     /// variables, but not the model's credential. If it fails so does the turn, and the next tries it again.
     pub fn setup(mut self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.settings.setup = words.into_iter().map(Into::into).collect();
@@ -330,7 +383,7 @@ impl fmt::Debug for Agent {
             .field("program", &self.settings.command.first())
             .field("model", &self.settings.model)
             .field("tools", &self.tools)
-            .field("workspace", &self.workspace)
+            .field("workspace", &self.settings.files.dir)
             .finish_non_exhaustive()
     }
 }

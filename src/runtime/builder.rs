@@ -124,6 +124,11 @@ impl Builder {
     pub async fn start(self) -> Result<Runtime> {
         let opened = tokio::task::spawn_blocking(|| self.open()).await.map_err(|_| Error::ShutDown)?;
         let hub = Arc::new(opened?);
+        for agent in hub.agents() {
+            let refusal =
+                |problem| Error::Config { agent: Some(agent.name.clone()), key: "machine", problem };
+            diagnosis::check_machine(agent).await.map_err(refusal)?;
+        }
         hub.link.connect(Arc::<Hub>::downgrade(&hub));
         Ok(Runtime { _tree: Arc::new(Watchdog::start(hub.clone()).await), hub })
     }

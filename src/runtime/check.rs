@@ -7,10 +7,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Agent, environment};
+use super::{Agent, check_files, environment};
 use crate::{
     actors::{HubSettings, Profile},
-    machine::WorkspaceKind,
     orchestration::{Link, agent_tools},
     protocol::{
         Children, Error, Result,
@@ -18,7 +17,9 @@ use crate::{
         launch::Variables,
         policy::{BUILTIN_TOOLS, Policy, QUESTION, Rule, SHELL},
         schema::compile_schema,
-        settings::{Checked, HOST_SERVER, Limits, McpTransport, Settings, check_budget, is_plain_name},
+        settings::{
+            Checked, FileTraits, HOST_SERVER, Limits, McpTransport, Settings, check_budget, is_plain_name,
+        },
     },
     tools::Toolbox,
 };
@@ -95,9 +96,7 @@ fn profile(
         ask: rules("ask", &agent.ask, &agent)?,
         allow: rules("allow", &agent.allow, &agent)?,
     };
-    let Agent {
-        harness, spawner, mut settings, tools, pass_env, workspace, protected, base_dir, spares, ..
-    } = agent;
+    let Agent { harness, driver, mut settings, tools, pass_env, protected, base_dir, spares, .. } = agent;
     values(&settings)?;
     limits(&settings.limits)?;
     settings.policy = policy;
@@ -105,10 +104,26 @@ fn profile(
     require(spares <= MAX_SPARES, "spares", format!("may be at most {MAX_SPARES}"))?;
 
     let base_dir = path::absolute(base_dir).map_err(|error| ("relative_to", error.to_string()))?;
-    let workspace = place(workspace, &base_dir, data_dir)?;
+    check_files::files(&mut settings.files, &base_dir, data_dir)?;
+    require(
+        spares == 0 || settings.files.skills.is_empty(),
+        "spares",
+        "start before a session's files are there, so they cannot have `skills`",
+    )?;
+    settings.limits.files = FileTraits {
+        are_synced: settings.files.is_managed() || harness.transcript("").is_some(),
+        has_host_dir: settings.files.host_dir.is_some(),
+        has_hot_paths: !settings.files.hot_paths.is_empty(),
+    };
+    let has_unrelayed_key = harness.model_url(&settings).is_none() && !harness.is_scripted();
+    require(
+        !driver.is_confined() || !has_unrelayed_key,
+        "model_api",
+        "needs `url_env` and `key_env`, so that the sandbox's relay can add the key",
+    )?;
     let programs = anchor_commands(&mut settings, &base_dir);
     // The agent could otherwise rewrite, unasked, what is run at its next start.
-    let is_in_reach = |file: &PathBuf| matches!(&workspace, WorkspaceKind::Dir(dir) if file.starts_with(dir));
+    let is_in_reach = |file: &PathBuf| settings.files.dir.as_ref().is_some_and(|dir| file.starts_with(dir));
     let programs = programs.iter().filter_map(|file| file.canonicalize().ok()).filter(is_in_reach);
     let protected = protected.iter().map(|file| base_dir.join(file)).chain(programs).collect();
 
@@ -121,9 +136,8 @@ fn profile(
         name,
         settings,
         harness,
-        spawner,
+        driver,
         toolbox,
-        workspace,
         protected,
         spares,
         redactor,
@@ -211,6 +225,7 @@ fn limits(limits: &Limits) -> Checked {
     positive("kill_grace", limits.kill_grace)?;
     positive("tool_timeout", limits.tool_timeout)?;
     positive("setup_timeout", limits.setup_timeout)?;
+    positive("sync_timeout", limits.sync_timeout)?;
     positive("result_timeout", limits.result_timeout)?;
     positive("approval_timeout", limits.approval_timeout)
 }
@@ -243,24 +258,10 @@ fn rules(key: &'static str, texts: &[String], agent: &Agent) -> Checked<Vec<Rule
     texts.iter().map(check).collect::<Result<_, _>>().map_err(|problem| (key, problem))
 }
 
-fn place(workspace: WorkspaceKind, base_dir: &Path, data_dir: &Path) -> Checked<WorkspaceKind> {
-    let WorkspaceKind::Dir(dir) = workspace else { return Ok(workspace) };
-    let found = base_dir.join(&dir).join(".").canonicalize();
-    let dir = found
-        .map_err(|error| ("workspace", format!("cannot use the directory {}: {error}", dir.display())))?;
-    let problem = format!(
-        "{} holds data_dir ({}), so the agent could read every session; move data_dir out of it",
-        dir.display(),
-        data_dir.display()
-    );
-    require(!data_dir.starts_with(&dir), "workspace", problem)?;
-    Ok(WorkspaceKind::Dir(dir))
-}
-
 fn positive(key: &'static str, span: Duration) -> Checked {
     require(span >= Duration::from_millis(1), key, "must be at least 1ms")
 }
 
-fn require(holds: bool, key: &'static str, problem: impl Into<String>) -> Checked {
+pub(super) fn require(holds: bool, key: &'static str, problem: impl Into<String>) -> Checked {
     if holds { Ok(()) } else { Err((key, problem.into())) }
 }

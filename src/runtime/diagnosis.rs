@@ -9,7 +9,7 @@ use tokio::{
 
 use crate::{
     actors::Profile,
-    machine::{Place, Process, Workspace},
+    machine::{Mount, Process, Workspace},
     protocol::{EventKind, Finding, Health, SessionId, StoreError, launch::Launch},
     state::Conversation,
     store::{Log, Sqlite, Store},
@@ -38,6 +38,24 @@ pub(super) async fn run(data_dir: PathBuf, agents: &[Profile]) -> Vec<Finding> {
     findings
 }
 
+/// Has the agent's driver try a machine that is thrown away.
+pub(super) async fn check_machine(agent: &Profile) -> Result<(), String> {
+    let scratch = std::env::temp_dir().join(format!("steerage-{:032x}", rand::random::<u128>()));
+    let env = agent
+        .settings
+        .env
+        .iter()
+        .filter(|(name, _)| *name == "PATH")
+        .map(|(name, value)| (name.clone(), value.clone()));
+    let checked = timeout(
+        agent.settings.limits.start_timeout,
+        agent.driver.check(agent.site(&scratch, "probe"), env.collect()),
+    )
+    .await;
+    let _ = tokio::fs::remove_dir_all(scratch).await;
+    checked.map_err(|_| "it was not ready within start_timeout")?
+}
+
 async fn check_agent(agent: &Profile, findings: &mut Vec<Finding>) {
     let subject = format!("agent {}", agent.name);
     let scratch = match tempfile::tempdir() {
@@ -50,8 +68,20 @@ async fn check_agent(agent: &Profile, findings: &mut Vec<Finding>) {
             ));
         }
     };
-    let workspace = Workspace::new(Place::new(scratch.path(), "probe"), &agent.workspace, Arc::default());
-    let probes = agent.harness.probes(&agent.settings, &workspace.place.home());
+    let workspace = agent.workspace(scratch.path(), "probe");
+    let ready = async {
+        check_machine(agent).await?;
+        agent.settings_with_relay(&workspace).await.map_err(|failure| failure.error)
+    };
+    let (settings, _relay) = match ready.await {
+        Ok(ready) => ready,
+        Err(problem) => {
+            return findings.push(Finding::new(subject, Health::Broken, format!("machine: {problem}")));
+        }
+    };
+    findings
+        .extend(workspace.is_confined.then(|| Finding::new(&subject, Health::Ok, "its sandbox can be made")));
+    let probes = agent.harness.probes(&settings, &workspace.machine.path(Mount::Home));
     findings.extend(probes.is_empty().then(|| Finding::new(&subject, Health::Ok, "its settings are usable")));
     for probe in probes {
         let (health, mut text) = match output_of(agent, probe.launch, &workspace).await {
@@ -73,7 +103,7 @@ async fn output_of(agent: &Profile, launch: Launch, workspace: &Workspace) -> Re
         workspace.create()?;
         workspace.furnish(&launch)?;
         let Process { stdin, stdout, stderr, lifeline: _lifeline, exit } =
-            agent.spawner.spawn(launch, workspace, limits.kill_grace).await?;
+            workspace.spawn(launch, Vec::new(), limits.kill_grace).await?;
         drop(stdin);
         let (stdout, stderr, exit) = tokio::join!(read_some(stdout), read_some(stderr), exit);
         let (stdout, stderr, status) = (stdout?, stderr?, exit.map_err(io::Error::other)?);

@@ -4,15 +4,19 @@ mod agent;
 mod builder;
 mod calls;
 mod check;
+mod check_files;
 mod diagnosis;
 mod environment;
 mod events;
+mod file_edit;
+mod files;
 mod history;
 mod listing;
 mod message;
 mod orchestration;
 mod outgoing;
 mod requests;
+mod rewind;
 mod session;
 
 use std::{fmt, ops::RangeBounds, path::PathBuf, sync::Arc};
@@ -21,6 +25,8 @@ pub use self::{
     agent::Agent,
     builder::Builder,
     events::Events,
+    file_edit::FileEdit,
+    files::Files,
     listing::{Pending, Sessions},
     message::Message,
     outgoing::{Outgoing, Steer},

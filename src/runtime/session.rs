@@ -25,8 +25,8 @@ const PAGE_MESSAGES: usize = 128;
 #[derive(Clone)]
 pub struct Session {
     pub(super) runtime: Runtime,
-    seat: Arc<Seat>,
-    agent: Option<Arc<str>>,
+    pub(super) seat: Arc<Seat>,
+    pub(super) agent: Option<Arc<str>>,
 }
 
 impl Session {

@@ -1,13 +1,14 @@
 //! The parts of a request, as handlers take them. Each refuses with a problem, and documents itself.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use axum::{
     Extension,
+    body::Bytes,
     extract::{FromRequest, FromRequestParts, RawPathParams, Request, State},
     http::{StatusCode, header::CONTENT_LENGTH, request::Parts},
 };
-use futures::StreamExt;
+use futures::{Stream, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use tokio::time::{Instant, timeout_at};
@@ -172,25 +173,38 @@ async fn read(request: Request, patience: Duration) -> Result<Vec<u8>> {
     if declared > Some(MAX_BODY_BYTES) {
         return Err(too_large());
     }
-    let (mut chunks, mut bytes, began) = (request.into_body().into_data_stream(), Vec::new(), Instant::now());
-    loop {
-        let earned = Duration::from_secs_f64(bytes.len() as f64 / MIN_BYTES_A_SECOND);
-        match timeout_at((began + earned).min(Instant::now()) + patience, chunks.next()).await {
-            Ok(None) => return Ok(bytes),
-            Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() > MAX_BODY_BYTES => return Err(too_large()),
-            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
-            Ok(Some(Err(error))) => {
-                return Err(Problem::bad_request("invalid_body", format!("the body broke off: {error}")));
-            }
-            Err(_) => {
-                return Err(Problem::new(
-                    StatusCode::REQUEST_TIMEOUT,
-                    "body_too_slow",
-                    "the body came too slowly; send it again",
-                ));
-            }
+    let (mut chunks, mut bytes) = (pin!(paced(request.into_body(), patience)), Vec::new());
+    while let Some(chunk) = chunks.try_next().await? {
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(too_large());
         }
+        bytes.extend_from_slice(&chunk);
     }
+    Ok(bytes)
+}
+
+/// A body's chunks, for as long as they come fast enough.
+pub(super) fn paced(
+    body: axum::body::Body,
+    patience: Duration,
+) -> impl Stream<Item = Result<Bytes>> + Send + 'static {
+    let began = Instant::now();
+    stream::try_unfold((body.into_data_stream(), 0), move |(mut chunks, bytes)| async move {
+        let earned = Duration::from_secs_f64(bytes as f64 / MIN_BYTES_A_SECOND);
+        match timeout_at((began + earned).min(Instant::now()) + patience, chunks.try_next()).await {
+            Ok(Ok(chunk)) => Ok(chunk
+                .map(|chunk| (chunk.len(), chunk))
+                .map(|(more, chunk)| (chunk, (chunks, bytes + more)))),
+            Ok(Err(error)) => {
+                Err(Problem::bad_request("invalid_body", format!("the body broke off: {error}")))
+            }
+            Err(_) => Err(Problem::new(
+                StatusCode::REQUEST_TIMEOUT,
+                "body_too_slow",
+                "the body came too slowly; send it again",
+            )),
+        }
+    })
 }
 
 fn parse_object<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {

@@ -27,9 +27,11 @@ use tokio::net::TcpListener;
 
 pub use self::{
     token::{Token, TokenError},
-    url_tool::{UrlTool, UrlToolError, http_client},
+    url_tool::{UrlTool, UrlToolError},
 };
 use crate::Runtime;
+#[doc(hidden)]
+pub use crate::machine::relay::http_client;
 
 /// Serves a [`Runtime`] over HTTP/1.1.
 #[derive(Debug)]

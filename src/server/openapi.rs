@@ -57,6 +57,12 @@ impl Operation<'_> {
         answer["content"][media_type] = json!({"schema": self.answers.subschema_for::<T>()});
     }
 
+    /// Any bytes, as the content of the body or the answer at that JSON pointer.
+    pub(super) fn raw(&mut self, place: &str, media_type: &str) {
+        let place = place.split('/').skip(1).fold(&mut self.json, |json, name| &mut json[name]);
+        place["content"][media_type] = json!({"schema": {"type": "string", "format": "binary"}});
+    }
+
     pub(super) fn empty_answer(&mut self, status: u16, description: &str) {
         self.json["responses"][status.to_string()] = json!({"description": description});
     }
@@ -67,6 +73,15 @@ impl Operation<'_> {
 
     fn describe(mut self, route: &Route) -> Value {
         for name in route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}')) {
+            if let Some(name) = name.strip_prefix('*') {
+                let description = "Like `user/notes.md`, and percent-encoded";
+                self.parameter(
+                    "path",
+                    name,
+                    json!({"type": "string", "minLength": 1, "description": description}),
+                );
+                continue;
+            }
             let description =
                 "1 to 200 bytes with no control characters, not `.` or `..`, and percent-encoded";
             let schema =
@@ -106,7 +121,7 @@ pub(super) fn document(routes: &[Route]) -> Value {
         let json = json!({"operationId": route.name, "summary": route.summary});
         let operation =
             Operation { requests: &mut requests, answers: &mut answers, parameters: Vec::new(), json };
-        paths[route.path][route.method.as_str().to_lowercase()] = operation.describe(route);
+        paths[route.path.replace('*', "")][route.method.as_str().to_lowercase()] = operation.describe(route);
     }
     let mut schemas = answers.take_definitions(true);
     schemas.extend(requests.take_definitions(true));

@@ -18,7 +18,7 @@ pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 pub(super) type Result<T> = std::result::Result<T, Problem>;
 
 /// Why a request was refused, as RFC 9457 has it.
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub(super) struct Problem {
     /// Always `about:blank`. Go by `code`.
     r#type: &'static str,
@@ -60,18 +60,27 @@ impl From<Error> for Problem {
             | Error::InvalidAnswer(..)
             | Error::InvalidWait(_)
             | Error::InvalidGoal
+            | Error::InvalidPath(_)
             | Error::InvalidCursor
             | Error::Config { .. } => StatusCode::BAD_REQUEST,
-            Error::UnknownSession(_) | Error::UnknownRequest(_) | Error::UnknownCall(_) | Error::Erased => {
-                StatusCode::NOT_FOUND
-            }
+            Error::UnknownSession(_)
+            | Error::UnknownRequest(_)
+            | Error::UnknownCall(_)
+            | Error::UnknownFile(_)
+            | Error::UnknownTurn(_)
+            | Error::Erased => StatusCode::NOT_FOUND,
             Error::MessageConflict(_)
             | Error::AgentMismatch { .. }
             | Error::RequestSettled(..)
             | Error::NoGoal
+            | Error::NotManaged
+            | Error::Busy
+            | Error::SessionExists(_)
+            | Error::Machine(_)
             | Error::CallSettled(_)
             | Error::AmbiguousCall(_) => StatusCode::CONFLICT,
-            Error::MessageTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Error::FileChanged => StatusCode::PRECONDITION_FAILED,
+            Error::MessageTooLarge | Error::FileTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
             Error::QueueFull => StatusCode::TOO_MANY_REQUESTS,
             Error::Store(StoreError::Unavailable { .. }) | Error::Unresponsive(_) | Error::ShutDown => {
                 StatusCode::SERVICE_UNAVAILABLE

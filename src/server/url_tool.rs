@@ -7,14 +7,14 @@ use base64::{
     alphabet::STANDARD,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig},
 };
-use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, header::CONTENT_TYPE, redirect::Policy};
+use reqwest::{Client, Response, StatusCode, Url, header::CONTENT_TYPE};
 use ring::hmac;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{Token, reply::JSON, token::Claim};
+use super::{Token, http_client, reply::JSON, token::Claim};
 use crate::{
     AuthNeeded, MAX_MESSAGE_BYTES, OutcomeUnknown, Timestamp, Tool, ToolCall, ToolError, ToolOutput,
 };
@@ -23,7 +23,6 @@ const BASE64: GeneralPurpose = GeneralPurpose::new(
     &STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Long enough for a service to restart. It is at most half of the call's timeout.
 const RETRY_FOR: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -99,18 +98,6 @@ impl fmt::Debug for UrlTool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("UrlTool").field("host", &self.url.host_str()).finish_non_exhaustive()
     }
-}
-
-/// A client for `url` that follows no redirect and uses no proxy, so that a secret goes nowhere else.
-#[doc(hidden)]
-pub fn http_client(url: &Url) -> ClientBuilder {
-    // It fails only if the program has chosen a provider already.
-    #[expect(deprecated, reason = "the other provider is a large C library, which would double the build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    let client = Client::builder().redirect(Policy::none()).no_proxy().connect_timeout(CONNECT_TIMEOUT);
-    let client = client.user_agent(concat!("steerage/", env!("CARGO_PKG_VERSION")));
-    // Loading the system's certificates takes time, and a host may have none.
-    if url.scheme() == "http" { client.tls_certs_only([]) } else { client }
 }
 
 /// How a call ended. Give one of the two.

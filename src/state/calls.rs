@@ -12,6 +12,7 @@ use super::{
 };
 use crate::protocol::{
     CallId, EventKind, TurnId,
+    content::Extent,
     family::SESSION_WAIT,
     frame::{Call, CallResult, Grant, Verdict},
     settings::ToolTraits,
@@ -119,6 +120,7 @@ impl Conversation {
     /// The agent calls whatever it was doing an error when it is stopped, even if the work was done.
     pub(super) fn finish_reported_call(&mut self, call_id: &CallId, mut result: CallResult) {
         result.outcome_unknown |= result.is_error && self.process.is_interrupted();
+        self.owe(Extent::HotPaths);
         self.finish_call(call_id, result);
     }
 

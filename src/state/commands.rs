@@ -41,6 +41,8 @@ impl Conversation {
             (Command::Amend(amendment), _) => acted(self.amend(amendment)),
             (Command::Configure(overrides), _) => acted(self.configure(overrides)),
             (Command::Found(birth), _) => acted(self.be_born(*birth)),
+            (Command::Fork(fork), _) => acted(self.be_forked(*fork)),
+            (Command::Files(command), _) => self.file_command(command)?,
             (Command::Reseed, _) => acted(self.reseed()),
             (Command::Goal(change, actor), _) => acted(self.change_goal(change, actor)?),
             (Command::Kin(_), _) if self.agent().is_none() => {

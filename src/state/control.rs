@@ -43,7 +43,8 @@ impl Conversation {
         } else if !self.is_bound && self.saved.turn.is_some() {
             Some(Pause::AgentGone)
         } else {
-            is_spent(self.budget_left()).then_some(Pause::BudgetSpent)
+            // The turn that spent it has its outcome first.
+            (is_spent(self.budget_left()) && !self.outcome_awaits_sync()).then_some(Pause::BudgetSpent)
         }
     }
 
@@ -184,7 +185,8 @@ Pause::Unmetered => "a session above it has a budget, which its agent cannot enf
 
     /// Only the sequence is kept, so that no cursor into the old log can point into a new one.
     pub(super) fn files_removed(&mut self) {
-        (self.saved, self.place) = (Saved::default(), None);
+        (self.saved, self.place, self.holdings, self.exists) =
+            (Saved::default(), None, Default::default(), false);
         (self.agent, self.labels, self.overrides) = Default::default();
         (self.ancestors, self.descendants_cost_usd, self.goal) = Default::default();
         (self.limits, self.cost_usd, self.status) = Default::default();

@@ -12,6 +12,12 @@ const REAPING_TIME: Duration = Duration::from_secs(1);
 
 impl Conversation {
     pub(crate) fn deadline(&self) -> Option<Deadline> {
+        let sync = self.sync_deadline().map(|at| Deadline { at, kind: DeadlineKind::Sync });
+        let own = self.process_deadline().filter(|_| sync.is_none() || !self.only_syncs());
+        own.into_iter().chain(sync).min_by_key(|deadline| deadline.at)
+    }
+
+    fn process_deadline(&self) -> Option<Deadline> {
         let limits = &self.limits;
         let due = |at, kind| Some(Deadline { at, kind });
         let live = match &self.process {
@@ -71,6 +77,10 @@ impl Conversation {
         match (kind, self.failure_at(kind)) {
             (DeadlineKind::Start, Some(failure)) => self.give_up_on_process(failure),
             (_, Some(failure)) => self.fail_active_turn(failure),
+            (DeadlineKind::Sync, _) => {
+                let cause = format!("it took {} (sync_timeout)", format_duration(self.limits.sync_timeout));
+                self.job_ended(self.job_number(), Err(cause));
+            }
             (DeadlineKind::Stop, _) => self.kill_process(),
             // Every input sees to holds, expiries and sleep. At `Kill` the machine is not answering: the deadline
             // stays due, so the supervisor restarts it.
@@ -112,6 +122,7 @@ impl Conversation {
     /// Waiting for a slot or for a person is not working time.
     fn is_working(&self) -> bool {
         self.process.is_usable()
+            && self.filing.launch.is_none()
             && self.saved.turn.as_ref().is_some_and(|turn| turn.is_active() && !turn.is_blocked())
     }
 }

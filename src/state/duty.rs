@@ -1,6 +1,6 @@
 //! A session as a child: what it is told from above, and what it owes its parent.
 
-use std::{mem, sync::Arc};
+use std::mem;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -68,28 +68,11 @@ impl Conversation {
     }
 
     /// Says whether the session was new.
-    pub(super) fn be_born(&mut self, birth: Birth) -> bool {
-        if self.sequence > self.erased_through {
+    pub(super) fn be_born(&mut self, mut birth: Birth) -> bool {
+        if !self.take_birth(&mut birth) {
             return false;
         }
-        let Birth {
-            agent,
-            overrides,
-            place,
-            mut text,
-            metadata,
-            goal,
-            labels,
-            ancestors,
-            era,
-            max_depth,
-            hops,
-            cancels,
-            is_unmetered,
-        } = birth;
-        (self.agent, self.place, self.labels, self.ancestors) = (agent, place, labels, ancestors);
-        self.overrides = Arc::new(overrides);
-        self.facts.overrides = Some(self.overrides.clone());
+        let Birth { mut text, metadata, goal, era, max_depth, hops, cancels, is_unmetered, .. } = birth;
         let is_child = !self.ancestors.is_empty();
         if is_child {
             self.saved.duty = Duty {
@@ -125,6 +108,7 @@ impl Conversation {
     /// Whether a turn is in flight, or will be with no goal's doing.
     pub(super) fn has_turns_to_come(&self) -> bool {
         self.saved.turns().next().is_some()
+            || self.outcome_awaits_sync()
             || self.queue.len() > 0
             || self.has_waking_input()
             || self.has_unfinished_children()

@@ -1,7 +1,8 @@
 //! How a turn ends. Every outcome passes through here, which is why each message gets exactly one.
 //!
 //! A turn's outcome is decided first, and logged once the agent has stopped working on it. In between,
-//! the next turn is already in flight, so commands act as if the first had ended at once.
+//! the next turn is already in flight, so commands act as if the first had ended at once. If the agent has files, the
+//! outcome also waits for their sync.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,9 @@ use super::{
     Conversation,
     turn::{Role, Turn},
 };
-use crate::protocol::{Actor, EventKind, Failure, FailureCode, MessageState, record::MessageRecord};
+use crate::protocol::{
+    Actor, EventKind, Failure, FailureCode, MessageState, content::Extent, record::MessageRecord,
+};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Ending {
@@ -77,7 +80,13 @@ impl Conversation {
         while !self.saved.ending.is_empty() {
             self.cut_off_work();
             let ending = self.saved.ending.remove(0);
-            self.settle(ending);
+            if self.syncs_files() && (ending.turn.has_reached_agent() || self.outcome_awaits_sync()) {
+                self.saved.unsynced.push(ending);
+                self.dirty = true;
+                self.owe(Extent::Whole);
+            } else {
+                self.settle(ending);
+            }
         }
     }
 
@@ -87,7 +96,7 @@ impl Conversation {
         self.abandon_calls();
     }
 
-    fn settle(&mut self, Ending { turn, outcome }: Ending) {
+    pub(super) fn settle(&mut self, Ending { turn, outcome }: Ending) {
         let (stamp, message_ids, cost_usd) = (turn.stamp(), turn.message_ids(), turn.cost_usd);
         let cancelled = |message_ids, reason: &str| {
             (
@@ -125,8 +134,9 @@ impl Conversation {
         };
         self.facts.turn_times.push(turn.worked);
         let settled = Some(self.emit(Some(stamp), event));
+        self.saved.has_history |= turn.members.iter().any(|member| member.taken);
+        self.keep_snapshot(self.sequence);
         for member in turn.members {
-            self.saved.has_history |= member.taken;
             self.facts.put_message(&MessageRecord { state, settled, ..member.message });
         }
     }

@@ -68,6 +68,9 @@ impl Conversation {
         let Process::Ready(live) = &mut self.process else { return };
         (live.is_briefed, live.drops) = (true, 0);
         live.unheard.push(wire);
+        if let Some((_, count)) = live.notes.take_if(|(carrier, _)| *carrier == wire) {
+            self.saved.notes.drain(..count.min(self.saved.notes.len()));
+        }
         let recap = live.recap.take_if(|(carrier, _)| *carrier == wire);
         if self.process.is_interrupted() {
             // It overtook the interrupt, and so may have opened a run that the interrupt missed.
@@ -182,7 +185,7 @@ impl Conversation {
         }
     }
 
-    fn note_noise(&mut self, mut noise: String) {
+    pub(super) fn note_noise(&mut self, mut noise: String) {
         // Before it is cut, or half a secret could remain.
         self.redactor.text(&mut noise);
         self.last_noise = text::head(&noise, MAX_NOISE_BYTES).into_owned();

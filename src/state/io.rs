@@ -6,6 +6,7 @@ use super::recap::Scope;
 use crate::protocol::{
     Actor, Amendment, CallId, Children, Content, DeadlineKind, Decision, GoalChange, MessageId, Mode,
     Overrides, RequestId, SessionId, Timestamp, TurnId,
+    content::{Done, Extent, Objects, Root, Snapshot},
     family::{Birth, Dispatch, OwnInput},
     frame::{Call, CallResult, Exit, Frame, Request, Verdict, WireId},
     record::Commit,
@@ -34,6 +35,9 @@ pub(crate) enum Command {
     Configure(Arc<Overrides>),
     /// Creates a session that has no parent, with its first message, unless it exists.
     Found(Box<Birth>),
+    /// Creates a copy of another session, unless this one exists.
+    Fork(Box<Fork>),
+    Files(FileCommand),
     Reseed,
     Goal(GoalChange, Actor),
     Kin(Kin),
@@ -41,6 +45,46 @@ pub(crate) enum Command {
     Erase {
         if_idle_since: Option<Timestamp>,
     },
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum FileCommand {
+    /// Answered before it is done.
+    Sync(Extent),
+    Edit(Box<Edit>),
+    Rewind(Box<Rewind>),
+    DropDisk {
+        unused_since: Timestamp,
+    },
+}
+
+/// Replaces a mount's tree, if the session is still in that era and has that tree.
+#[derive(Debug, Clone)]
+pub(crate) struct Edit {
+    pub era: u64,
+    pub is_host: bool,
+    pub from: Root,
+    pub to: Root,
+    pub objects: Objects,
+    pub path: String,
+    pub is_removal: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Rewind {
+    pub before_turn_id: TurnId,
+    pub from_sequence: u64,
+    pub snapshot: Snapshot,
+    pub unstored: Vec<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Fork {
+    pub birth: Birth,
+    pub budget_usd: Option<f64>,
+    pub source: SessionId,
+    pub before_turn_id: Option<TurnId>,
+    pub recap: Vec<String>,
 }
 
 /// What an agent asks for through its session tools.
@@ -139,6 +183,8 @@ pub(crate) enum Input {
     /// From this position of the inbox.
     Dispatch(u64, Dispatch),
     FilesRemoved,
+    /// The job with this number.
+    JobEnded(u64, Box<Result<Done, String>>),
     /// A deadline may be due. An early or late tick is harmless.
     Tick,
     /// Finish the running turn and begin no other.
@@ -200,6 +246,7 @@ pub(crate) enum AgentOp {
     /// Write these in order. Messages are given by the sequences at which they were accepted.
     Prompt {
         wire: WireId,
+        notes: Vec<String>,
         retold: Vec<u64>,
         recap: Option<Scope>,
         messages: Vec<u64>,

@@ -15,6 +15,8 @@ mod deadlines;
 mod deferral;
 mod duty;
 mod ending;
+mod files;
+mod filing;
 mod frames;
 mod goal;
 mod inputs;
@@ -41,11 +43,17 @@ use std::{mem, sync::Arc};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 use uuid::Uuid;
 
-pub(crate) use self::io::{AgentOp, Command, Demand, Effect, Input, Kin, Receipt, Recovery, Start, Step};
-use self::{frames::Throttle, process::Process, queue::Queue, saved::Saved, speech::Draft, turn::Turn};
+pub(crate) use self::io::{
+    AgentOp, Command, Demand, Edit, Effect, FileCommand, Fork, Input, Kin, Receipt, Recovery, Rewind, Start,
+    Step,
+};
+use self::{
+    filing::Filing, frames::Throttle, process::Process, queue::Queue, saved::Saved, speech::Draft, turn::Turn,
+};
 use crate::protocol::{
     Event, EventKind, Goal, Labels, MessageId, Overrides, SessionId, SessionInfo, Status, StoreError,
     Timestamp, TurnId,
+    content::Holdings,
     record::{Commit, Facts, LiveText, MessageRecord, Revision, SessionRecord, StoredSession},
     redact::Redactor,
     settings::{Limits, ToolTraits},
@@ -78,6 +86,11 @@ pub(crate) struct Conversation {
     overrides: Arc<Overrides>,
     /// Names the session's directory, once it has one.
     place: Option<String>,
+    holdings: Holdings,
+    has_new_holdings: bool,
+    filing: Filing,
+    /// Something has brought it into being, and it has not been erased since.
+    exists: bool,
     saved: Saved,
     /// The messages behind the turn in flight. Empty if there is no such turn.
     queue: Queue,
@@ -133,6 +146,10 @@ impl Conversation {
             goal: None,
             overrides: Arc::default(),
             place: None,
+            holdings: Holdings::default(),
+            has_new_holdings: false,
+            filing: Filing::default(),
+            exists: false,
             saved: Saved::default(),
             queue: Queue::default(),
             process: Process::Absent,
@@ -160,8 +177,8 @@ impl Conversation {
             Err(_) if is_to_be_erased => Saved::default(),
             read => read?,
         };
-        let SessionRecord { info, revision, erased_through, place, .. } = stored.record;
-        self.place = place;
+        let SessionRecord { info, revision, erased_through, place, holdings, .. } = stored.record;
+        (self.place, self.holdings, self.exists) = (place, holdings, !info.agent.is_empty());
         (self.revision, self.sequence, self.erased_through) = (revision, info.last_sequence, erased_through);
         (self.agent, self.status, self.updated_at) = (info.agent, info.status, info.updated_at);
         (self.cost_usd, self.labels, self.overrides) =
@@ -185,6 +202,14 @@ impl Conversation {
 
     pub(crate) fn input(&mut self, input: Input, now: Timestamp) {
         self.pass_time(now);
+        if matches!(input, Input::Frame(_) | Input::Exited(_)) && self.holds_output() {
+            return self.filing.held.push_back(input);
+        }
+        self.apply(input);
+        self.advance();
+    }
+
+    fn apply(&mut self, input: Input) {
         match input {
             Input::Woken(recovery) => self.recover(recovery),
             Input::SlotGranted(spare) => self.start_process(spare),
@@ -203,8 +228,8 @@ impl Conversation {
             Input::Tick => self.meet_deadline(),
             Input::Drain => self.draining = true,
             Input::Halt => self.halt(),
+            Input::JobEnded(number, result) => self.job_ended(Some(number), *result),
         }
-        self.advance();
     }
 
     pub(crate) fn take_deltas(&mut self) -> std::vec::Drain<'_, LiveText> {
@@ -214,7 +239,10 @@ impl Conversation {
     /// All that was decided since the last step.
     pub(crate) fn take_step(&mut self) -> Step {
         let commit = self.has_changes().then(|| {
-            (self.dirty, self.updated_at) = (false, self.now);
+            if mem::take(&mut self.dirty) || !self.facts.events.is_empty() {
+                self.updated_at = self.now;
+            }
+            self.has_new_holdings = false;
             self.revision += 1;
             let session = SessionRecord {
                 info: SessionInfo {
@@ -237,6 +265,7 @@ impl Conversation {
                 revision: self.revision,
                 erased_through: self.erased_through,
                 place: self.place.clone(),
+                holdings: self.holdings.clone(),
                 wake_at: self.wake_at(),
                 state: self.saved.write(),
             };
@@ -258,6 +287,11 @@ impl Conversation {
     /// How many events and effects wait for the next step.
     pub(crate) fn backlog(&self) -> usize {
         self.facts.events.len() + self.effects.len()
+    }
+
+    /// Whether some of the agent's output waits for a sync.
+    pub(crate) fn has_held_output(&self) -> bool {
+        !self.filing.held.is_empty()
     }
 
     pub(crate) fn agent(&self) -> Option<&str> {
@@ -288,16 +322,28 @@ impl Conversation {
     pub(crate) fn may_sleep(&self) -> bool {
         matches!(self.process, Process::Absent)
             && !self.saved.is_erasing
+            && self.files_are_at_rest()
             && !self.has_changes()
             && self.effects.is_empty()
     }
 
     fn has_changes(&self) -> bool {
-        self.dirty || !self.facts.events.is_empty()
+        self.dirty || self.has_new_holdings || !self.facts.events.is_empty()
     }
 
     /// Does all that the last input has made possible.
     fn advance(&mut self) {
+        self.exists |= self.has_changes() && !self.agent.is_empty();
+        self.advance_once();
+        while !self.holds_output()
+            && let Some(input) = self.filing.held.pop_front()
+        {
+            self.apply(input);
+            self.advance_once();
+        }
+    }
+
+    fn advance_once(&mut self) {
         // What it waits for may not run before the next start.
         if self.draining && self.lends_slot() {
             self.halt();
@@ -306,6 +352,7 @@ impl Conversation {
         if !self.process.is_busy() {
             self.settle_endings();
         }
+        self.drive_files();
         self.continue_goal();
         if self.saved.turn.is_none() {
             match self.queue.pop_front() {

@@ -107,7 +107,8 @@ impl Conversation {
 
     /// When a session that is asleep has something to do.
     pub(crate) fn wake_at(&self) -> Option<Timestamp> {
-        let is_unfinished = self.saved.is_erasing || !self.saved.ending.is_empty();
+        let is_unfinished =
+            self.saved.is_erasing || !self.saved.ending.is_empty() || self.outcome_awaits_sync();
         let Some(turn) = self.saved.turn.as_ref().filter(|turn| !is_unfinished && !turn.is_prompted()) else {
             // Another configuration may give its children the budget to go on.
             let holds_children = self.has_unfinished_children() && self.pause() == Some(Pause::BudgetSpent);

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::protocol::{
     EventKind, Failure, FailureCode, Overrides, Timestamp,
+    content::{Extent, Holdings},
     frame::{Exit, WireId},
     text,
 };
@@ -49,6 +50,8 @@ pub(super) struct Live {
     pub unheard: Vec<WireId>,
     /// The prompt that carries a recap, and the sequence that the recap reaches.
     pub recap: Option<(WireId, u64)>,
+    /// The prompt that carries notes, and how many.
+    pub notes: Option<(WireId, usize)>,
     pub interrupted_at: Option<Timestamp>,
     pub is_yielding: bool,
     /// It is to yield once no host call runs.
@@ -86,7 +89,11 @@ impl Conversation {
         match self.process {
             Process::Absent => Demand::Nothing,
             Process::Awaited => Demand::Waiting,
-            Process::Ready(_) if self.saved.turns().next().is_none() && self.saved.tasks.is_empty() => {
+            Process::Ready(_)
+                if self.saved.turns().next().is_none()
+                    && !self.outcome_awaits_sync()
+                    && self.saved.tasks.is_empty() =>
+            {
                 Demand::Idle
             }
             Process::Starting { .. } | Process::Ready(_) => Demand::Busy,
@@ -103,6 +110,7 @@ impl Conversation {
     /// Whether a process that was started for no session in particular would do.
     pub(crate) fn can_use_spare(&self) -> bool {
         self.place.is_none()
+            && self.holdings == Holdings::default()
             && self.saved.budget_usd.is_none()
             && *self.overrides == Overrides::default()
             && self.goal.is_none()
@@ -110,17 +118,24 @@ impl Conversation {
 
     pub(super) fn drive_process(&mut self) {
         let may_start = || {
-            self.can_go_on() && !self.awaits_leave() && !self.draining && self.now >= self.saved.not_before
+            self.can_go_on()
+                && !self.outcome_awaits_sync()
+                && !self.awaits_leave()
+                && !self.draining
+                && self.now >= self.saved.not_before
         };
         match self.process {
             Process::Absent | Process::Awaited => {
                 self.process = if may_start() { Process::Awaited } else { Process::Absent };
             }
             Process::Starting { .. } if may_start() => self.start_generation(),
+            Process::Ready(_) if self.outcome_awaits_sync() => {}
             Process::Ready(_) if self.saved.ending.is_empty() && self.process.is_busy() => {
                 self.drive_busy_agent()
             }
-            Process::Ready(_) if self.saved.ending.is_empty() => self.drive_quiet_agent(),
+            Process::Ready(_) if self.saved.ending.is_empty() && self.files_are_at_rest() => {
+                self.drive_quiet_agent()
+            }
             _ => {}
         }
     }
@@ -170,14 +185,28 @@ impl Conversation {
         if mem::take(&mut self.saved.wants_reseed) {
             self.discard_transcript("a new transcript was asked for".into());
         }
-        let place = self.place.clone().or(spare).unwrap_or_else(|| self.new_uuid().simple().to_string());
-        self.place = Some(place.clone());
+        let is_new =
+            self.place.is_none() && self.holdings == Holdings::default() && !self.limits.files.has_host_dir;
+        self.filing.launch = Some(spare.is_some());
+        if self.place.is_none() {
+            self.place = Some(spare.unwrap_or_else(|| self.new_uuid().simple().to_string()));
+            self.note_holdings();
+        }
+        if !is_new {
+            self.owe(Extent::Whole);
+        }
+    }
+
+    /// Starts the process that has waited for its disk.
+    pub(super) fn launch(&mut self) {
+        let Some(place) = self.filing.launch.take().and_then(|_| self.place.clone()) else { return };
+        self.process = Process::Starting { since: self.now };
         let (resume, budget_usd) = (self.saved.native.clone(), self.budget_left());
         self.tell_agent(AgentOp::Start(Start { place, resume, budget_usd }));
     }
 
-    fn discard_transcript(&mut self, reason: String) {
-        (self.saved.native, self.dirty) = (None, true);
+    pub(super) fn discard_transcript(&mut self, reason: String) {
+        (self.saved.native, self.holdings.transcript, self.dirty) = (None, None, true);
         if let Some(turn) = &mut self.saved.turn {
             turn.was_lost = true;
         }
@@ -191,11 +220,17 @@ impl Conversation {
         if let Process::Starting { since } = &mut self.process {
             *since = self.now + if is_done { Duration::ZERO } else { self.limits.setup_timeout };
         }
+        if is_done {
+            self.owe(Extent::Whole);
+        }
     }
 
     pub(super) fn process_ready(&mut self) {
         if matches!(self.process, Process::Starting { .. }) {
             self.dirty |= mem::take(&mut self.saved.failed_starts) > 0;
+            if self.syncs_files() && !mem::replace(&mut self.holdings.disk.exists, true) {
+                self.dirty = true;
+            }
             self.process = Process::Ready(Live {
                 since: self.now,
                 last_progress: self.now,
@@ -203,6 +238,7 @@ impl Conversation {
                 in_unprompted_run: false,
                 unheard: Vec::new(),
                 recap: None,
+                notes: None,
                 interrupted_at: None,
                 is_yielding: false,
                 must_yield: false,
@@ -272,7 +308,9 @@ impl Conversation {
     }
 
     pub(super) fn kill_process(&mut self) {
-        if self.process.is_usable() || matches!(self.process, Process::Closing { .. }) {
+        if self.filing.launch.take().is_some() {
+            (self.process, self.epoch) = (Process::Absent, self.epoch + 1);
+        } else if self.process.is_usable() || matches!(self.process, Process::Closing { .. }) {
             self.process = Process::Killed { since: self.now };
             self.tell_agent(AgentOp::Kill);
         }
@@ -325,6 +363,7 @@ impl Conversation {
     }
 
     pub(super) fn process_lost(&mut self, reason: String) {
+        self.filing.held.clear();
         self.forget_process();
         self.suspend_turn(reason, 1, "");
     }
@@ -336,6 +375,9 @@ impl Conversation {
     }
 
     pub(super) fn recover(&mut self, recovery: Recovery) {
+        if self.outcome_awaits_sync() || self.saved.speaker().is_some() || !self.saved.tasks.is_empty() {
+            self.owe(Extent::Whole);
+        }
         self.note_tasks(Vec::new(), true);
         match recovery {
             Recovery::Wake => self.suspend_turn("the host stopped".into(), 1, ""),
@@ -390,6 +432,10 @@ impl Conversation {
     fn forget_process(&mut self) -> Process {
         self.epoch += 1;
         self.note_tasks(Vec::new(), true);
+        if self.filing.launch.take().is_none() && !matches!(self.process, Process::Absent | Process::Awaited)
+        {
+            self.owe(Extent::Whole);
+        }
         mem::replace(&mut self.process, Process::Absent)
     }
 

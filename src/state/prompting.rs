@@ -17,6 +17,10 @@ impl Conversation {
             return;
         }
         self.start_generation();
+        // By now `setup` has run, and a disk that survived has been collected.
+        if let Some(turn) = self.saved.turn.as_ref().filter(|turn| !turn.has_reached_agent()) {
+            self.keep_snapshot(turn.started);
+        }
         let wire = self.new_uuid();
         let (Some(turn), Process::Ready(live)) = (&mut self.saved.turn, &mut self.process) else { return };
         if std::mem::replace(&mut turn.phase, Phase::Prompted) != Phase::Prompted {
@@ -59,7 +63,11 @@ impl Conversation {
         if recap.is_some() {
             live.recap = Some((wire, self.sequence));
         }
-        self.tell_agent(AgentOp::Prompt { wire, retold, recap, messages });
+        let notes = if is_quiet { self.saved.notes.clone() } else { Vec::new() };
+        if !notes.is_empty() {
+            live.notes = Some((wire, notes.len()));
+        }
+        self.tell_agent(AgentOp::Prompt { wire, notes, retold, recap, messages });
     }
 
     /// One at a time, as the agent would have. It is stored as running before it runs, so a crash treats it

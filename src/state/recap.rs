@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::protocol::{CallId, Event, EventKind, MessageId, TurnId, family::WAIT_FOR_INPUT, text::head};
 
+pub(crate) const NOTE: &str = "This note is from the program that hosts you, not from the user.\n";
 const MAX_RECAP_BYTES: usize = 200_000;
 const MAX_TEXT_BYTES: usize = 20_000;
 const MAX_CALL_BYTES: usize = 500;
@@ -32,6 +33,20 @@ pub(crate) struct Scope {
     pub is_continued: bool,
     /// The agent has no transcript, so it needs the earlier turns too.
     pub whole_conversation: bool,
+}
+
+impl Scope {
+    /// All the turns before this sequence.
+    pub(crate) fn conversation(before: u64) -> Self {
+        Self {
+            before,
+            turn_id: TurnId::unchecked(""),
+            heard_until: None,
+            news: Vec::new(),
+            is_continued: false,
+            whole_conversation: true,
+        }
+    }
 }
 
 /// Built from the newest event backwards, so that the oldest are the ones left out.
@@ -102,6 +117,17 @@ impl Recap {
                     .or_insert_with(|| "under way; you will be told the result".into());
                 return;
             }
+            (EventKind::SessionForked { recap, .. }, _) if self.scope.whole_conversation => {
+                for line in recap.iter().rev() {
+                    if self.bytes >= MAX_RECAP_BYTES + self.news_bytes {
+                        self.is_whole = false;
+                        break;
+                    }
+                    self.bytes += line.len();
+                    self.newest_first.push(line.clone());
+                }
+                return;
+            }
             (_, Some(text)) => json!({"user": head(text, MAX_TEXT_BYTES)}),
             (EventKind::AgentMessageCompleted { text, partial, .. }, _) if self.scope.whole_conversation => {
                 json!({if *partial { "assistant, cut short" } else { "assistant" }: head(text, MAX_TEXT_BYTES)})
@@ -152,10 +178,24 @@ impl Recap {
         self.is_whole = true;
     }
 
+    /// The sequence that the next older event is before. Turns that were rewound are passed over.
+    pub(crate) fn before(event: &Event) -> u64 {
+        match event.kind {
+            EventKind::SessionRewound { from_sequence, .. } => from_sequence,
+            _ => event.sequence.unwrap_or(0),
+        }
+    }
+
+    /// Oldest first.
+    pub(crate) fn into_entries(self) -> Vec<String> {
+        let cut = (!self.is_whole).then(|| json!({"host": "Older entries are left out."}).to_string());
+        cut.into_iter().chain(self.newest_first.into_iter().rev()).collect()
+    }
+
     pub(crate) fn finish(self) -> String {
         let lines = |entries: &[String]| Vec::from_iter(entries.iter().rev().map(String::as_str)).join("\n");
         let (this_turn, earlier) = self.newest_first.split_at(self.in_turn);
-        let mut text = String::from("This note is from the program that hosts you, not from the user.\n");
+        let mut text = String::from(NOTE);
         if self.scope.whole_conversation {
             text += "Your transcript was lost. This is the conversation so far, one JSON object a line.\n";
             text += &lines(earlier);

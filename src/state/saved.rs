@@ -12,6 +12,15 @@ pub(super) struct Saved {
     /// Turns whose outcome is decided, oldest first. It is logged once the agent has stopped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ending: Vec<Ending>,
+    /// Turns that the agent is done with, whose outcome is logged once their files are stored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsynced: Vec<Ending>,
+    /// What the agent is yet to be told about its files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// A digest of the paths that the last sync skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<String>,
     /// A turn that the agent started by itself before it took the prompt of `turn`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub aside: Option<Turn>,
@@ -73,7 +82,7 @@ impl Saved {
         serde_json::to_string(self).expect("the state has only string keys")
     }
 
-    /// Every turn that has no outcome in the log yet, in the order in which the agent gets to them.
+    /// Every turn that the agent is not done with, in the order in which the agent gets to them.
     pub(super) fn turns(&self) -> impl Iterator<Item = &Turn> {
         self.ending.iter().map(|ending| &ending.turn).chain(&self.aside).chain(&self.turn)
     }

@@ -12,7 +12,7 @@ impl Conversation {
         match &self.saved.turn {
             _ if self.pause().is_some() => Status::Paused,
             Some(turn) if turn.needs_person() => Status::RequiresAction,
-            _ if !self.saved.ending.is_empty() => Status::Running,
+            _ if !self.saved.ending.is_empty() || self.outcome_awaits_sync() => Status::Running,
             None => Status::Idle,
             Some(_) if !self.can_go_on() => Status::Waiting,
             Some(_) if self.process.is_usable() => Status::Running,
@@ -23,6 +23,9 @@ impl Conversation {
     pub(super) fn status_reason(&self) -> Option<String> {
         if let Some(pause) = self.pause() {
             return Some(self.explain(pause));
+        }
+        if self.outcome_awaits_sync() {
+            return Some("its files are being stored".into());
         }
         let Some(turn) = &self.saved.turn else {
             return match (self.saved.children.len(), self.saved.inputs.len()) {

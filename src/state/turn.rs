@@ -25,6 +25,8 @@ pub(super) struct Turn {
     pub id: TurnId,
     pub generation: u32,
     pub phase: Phase,
+    /// The sequence of its `turn.started`, or 0.
+    pub started: u64,
     /// The opener, then its steers. Empty if the agent started the turn by itself.
     pub members: Vec<Member>,
     pub calls: Vec<OpenCall>,
@@ -119,6 +121,7 @@ impl Turn {
             id,
             generation: 1,
             phase,
+            started: 0,
             members: Vec::new(),
             calls: Vec::new(),
             host_calls: 0,
@@ -152,6 +155,15 @@ impl Turn {
 
     pub(super) fn is_prompted(&self) -> bool {
         self.phase == Phase::Prompted
+    }
+
+    pub(super) fn has_reached_agent(&self) -> bool {
+        self.generation > 1 || matches!(self.phase, Phase::Prompted | Phase::Suspended(_))
+    }
+
+    /// One that parked was synced then.
+    pub(super) fn may_have_unsynced_edits(&self) -> bool {
+        self.is_prompted() || self.was_lost && self.has_reached_agent()
     }
 
     /// Whether a generation is under way.
@@ -247,17 +259,21 @@ impl Conversation {
                 member.message.state = MessageState::Running;
                 self.facts.put_message(&member.message);
             }
+            turn.started = self.sequence + 1;
             let starters = turn.members.iter().filter(|member| !member.is_steer());
             EventKind::TurnStarted { message_ids: starters.map(|member| member.message.id.clone()).collect() }
         };
-        let stamp = turn.stamp();
-        self.emit(Some(stamp), event);
+        let (stamp, started) = (turn.stamp(), turn.started);
+        if self.emit(Some(stamp), event) == started {
+            self.keep_snapshot(started);
+        }
     }
 
     /// Logs a turn that the agent started by itself.
     pub(super) fn open_unprompted_turn(&mut self) {
-        let turn = Turn::new(TurnId::unchecked(self.new_id("turn")), Phase::Prompted);
-        self.emit(Some(turn.stamp()), EventKind::TurnStarted { message_ids: Vec::new() });
+        let mut turn = Turn::new(TurnId::unchecked(self.new_id("turn")), Phase::Prompted);
+        turn.started = self.emit(Some(turn.stamp()), EventKind::TurnStarted { message_ids: Vec::new() });
+        self.keep_snapshot(turn.started);
         let place = if self.saved.turn.is_some() { &mut self.saved.aside } else { &mut self.saved.turn };
         *place = Some(turn);
     }

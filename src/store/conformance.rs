@@ -5,11 +5,12 @@ use std::{ops::Bound, sync::Arc};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Due, RequestQuery, Seek, SessionQuery, Store};
+use super::{Due, Moment, RequestQuery, Seek, SessionQuery, Store};
 use crate::protocol::{
     Approval, CallId, Content, Cursor, Day, Event, EventKind, GroupBy, Image, MessageId, MessageState, Mode,
     Overrides, RequestId, RequestOutcome, SessionId, SessionInfo, Spend, Status, StoreError, Timestamp,
     TurnId, Unmasked, Usage,
+    content::{Object, Snapshot},
     family::{Dispatch, Recipient},
     record::{Commit, Facts, MessageRecord, SessionRecord},
 };
@@ -28,6 +29,7 @@ macro_rules! conformance {
             sessions_are_due_from_their_time,
             a_dispatch_enters_an_inbox_once_and_leaves_with_its_readers_commit,
             erasing_leaves_only_the_sequence,
+            an_object_lasts_while_a_session_holds_it_or_one_that_links_to_it,
             idle_sessions_are_found_by_age,
             sessions_are_listed_by_status_label_and_prefix,
             the_cursor_over_all_sessions_never_goes_back,
@@ -48,7 +50,7 @@ fn id(session: &str) -> SessionId {
     session.parse().unwrap()
 }
 
-pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
+pub(crate) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
     let event = |(sequence, text): (u64, &&str)| {
         let images = vec![Image::new("image/png", [0, 255])];
         let content = Content {
@@ -95,6 +97,7 @@ pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
             info,
             revision,
             erased_through: 0,
+            holdings: Default::default(),
             place: Some("p".into()),
             wake_at: None,
             state: "{}".into(),
@@ -103,7 +106,7 @@ pub(super) fn commit(session: &str, revision: u64, texts: &[&str]) -> Commit {
     }
 }
 
-pub(super) async fn put(store: &dyn Store, commit: Commit) {
+pub(crate) async fn put(store: &dyn Store, commit: Commit) {
     assert_eq!(store.commit(vec![Arc::new(commit)]).await, Ok(vec![Ok(())]));
 }
 
@@ -399,4 +402,34 @@ pub(super) async fn a_dispatch_enters_an_inbox_once_and_leaves_with_its_readers_
     (child.session.revision, child.facts.inbox_read) = (2, Some(inbox[0].0));
     put(store, child).await;
     assert_eq!(store.inbox(&id("child"), 0, 9).await.unwrap(), inbox[1..]);
+}
+
+pub(super) async fn an_object_lasts_while_a_session_holds_it_or_one_that_links_to_it(store: &dyn Store) {
+    let object = |links: &[&Arc<Object>], body: &str| {
+        Arc::new(Object::new(links.iter().map(|it| it.hash).collect(), body.into()))
+    };
+    let (leaf, own) = (object(&[], "leaf"), object(&[], "own"));
+    let dir = object(&[&leaf, &leaf], "dir");
+    let top = object(&[&dir, &own], "top");
+    let (mut first, mut second) = (commit("a", 2, &["a"]), commit("b", 1, &[]));
+    assert_eq!(store.stage(&id("a"), 0, vec![leaf.clone()]).await, Ok(false));
+    put(store, commit("a", 1, &[])).await;
+    assert_eq!(store.stage(&id("a"), 0, vec![leaf.clone()]).await, Ok(true));
+    let snapshots = vec![(1, Snapshot { user: Some(top.hash), ..Snapshot::default() })];
+    (first.facts.objects, first.facts.snapshots) =
+        (vec![leaf.clone(), dir.clone(), own.clone(), top.clone()], snapshots.clone());
+    second.facts.shared = vec![dir.hash];
+    put(store, first).await;
+    put(store, second).await;
+    assert_eq!(store.snapshots(&id("a"), Moment::Turn(TurnId::unchecked("t"))).await, Ok(snapshots));
+
+    for (mut erasure, left) in [(commit("a", 3, &[]), 2), (commit("b", 2, &[]), 0)] {
+        erasure.facts.erases = true;
+        put(store, erasure).await;
+        while store.sweep().await.unwrap() {}
+        for (nth, object) in [&leaf, &dir, &own, &top].into_iter().enumerate() {
+            assert_eq!(store.object(object.hash).await.unwrap().as_ref(), (nth < left).then_some(&**object));
+        }
+        assert_eq!(store.faults().await, Ok(Vec::new()));
+    }
 }

@@ -5,7 +5,7 @@ mod reader;
 mod sqlite;
 
 #[cfg(test)]
-mod conformance;
+pub(crate) mod conformance;
 
 use std::{ops::Bound, sync::Arc};
 
@@ -18,7 +18,8 @@ pub(crate) use self::{
 };
 use crate::protocol::{
     Approval, CallId, Cursor, Day, Event, GroupBy, History, Labels, MessageId, MessageState, RequestId,
-    SessionId, SessionInfo, SpendReport, Status, StoreError, Timestamp,
+    SessionId, SessionInfo, SpendReport, Status, StoreError, Timestamp, TurnId,
+    content::{Hash, Holdings, Object, Objects, Snapshot},
     family::Dispatch,
     record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
@@ -100,8 +101,47 @@ pub(crate) trait Store: Send + Sync {
     /// Idle or paused sessions with no parent, that wait for no time and have not changed since `time`, in order of id.
     fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>>;
 
+    /// Has the session hold objects ahead of the commit that uses them. False if it does not exist in that era.
+    fn stage(&self, session: &SessionId, era: u64, objects: Objects) -> Stored<bool>;
+
+    /// With the hash that it really has.
+    fn object(&self, hash: Hash) -> Stored<Option<Object>>;
+
+    /// Frees some of the objects that only erased sessions held, and says whether there were any.
+    fn sweep(&self) -> Stored<bool>;
+
+    fn file_owner(&self, session: &SessionId) -> Stored<Option<FileOwner>>;
+
+    /// At most the first two, with the sequences of their events.
+    fn snapshots(&self, session: &SessionId, moment: Moment) -> Stored<Vec<(u64, Snapshot)>>;
+
+    /// That agent's sessions that have a disk and have not changed since `time`, in order of id.
+    fn unused_disks(
+        &self,
+        agent: &str,
+        time: Timestamp,
+        after: Option<SessionId>,
+        limit: usize,
+    ) -> Stored<Vec<SessionId>>;
+
     /// Finishes what is under way and gives up ownership. Later calls fail.
     fn close(&self);
+}
+
+/// A session, as work on its files needs it.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct FileOwner {
+    pub agent: String,
+    pub place: Option<String>,
+    /// Its `erased_through`.
+    pub era: u64,
+    pub holdings: Holdings,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Moment {
+    Turn(TurnId),
+    Event(u64),
 }
 
 #[derive(Debug, Clone, Copy)]

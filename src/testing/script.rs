@@ -1,6 +1,6 @@
 //! What a fake agent or a mock model does with a message.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use serde_json::Value;
 
@@ -14,6 +14,8 @@ use serde_json::Value;
 #[must_use]
 pub struct Script {
     rules: Vec<(String, Vec<Step>)>,
+    /// The working directory, if it is not that of this process.
+    pub(super) dir: PathBuf,
 }
 
 /// One thing that a scripted agent does.
@@ -46,6 +48,8 @@ pub enum Step {
     Tokens(u64),
     /// `[[once STEP]]`: the step, but only the first time that this text is played.
     Once(Box<Step>),
+    /// `[[write PATH TEXT]]`: writes a file in the working directory, with no call. Only the fake.
+    Write(PathBuf, String),
     /// `[[freeze]]`: silence, and deafness to interrupts. Only the fake.
     Freeze,
     /// `[[exit CODE]]`: the process exits in mid-turn. Only the fake.
@@ -71,6 +75,10 @@ impl Script {
     pub fn on(mut self, text: impl Into<String>, steps: impl IntoIterator<Item = Step>) -> Self {
         self.rules.push((text.into(), steps.into_iter().collect()));
         self
+    }
+
+    pub(super) fn within(self, dir: PathBuf) -> Self {
+        Self { dir, ..self }
     }
 
     pub(super) fn steps(&self, message: &str) -> Vec<Step> {
@@ -171,6 +179,7 @@ fn directive(text: &str, may_nest: bool) -> Option<(Step, &str)> {
         "limited" => Step::Limited(argument.parse().ok()?),
         "tokens" => Step::Tokens(argument.parse().ok()?),
         "background" => Step::Background(millis(argument)?),
+        "write" => argument.split_once(' ').map(|(path, text)| Step::Write(path.into(), text.into()))?,
         "freeze" => Step::Freeze,
         "exit" => Step::Exit(argument.parse().ok()?),
         "stdout" => Step::Stdout(argument.into()),

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicU32, Ordering},
     },
+    time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
@@ -38,6 +39,12 @@ pub(crate) trait CallLog: Send + Sync {
     fn end(&self, call_id: CallId, result: CallResult) -> BoxFuture<'static, ()>;
 }
 
+/// How long a call waits for the write barrier.
+const BARRIER_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// Stores the agent's `hot_paths`, so that a tool sees what has just been written there.
+pub(crate) type Barrier = Box<dyn Fn() -> BoxFuture<'static, crate::protocol::Result<()>> + Send + Sync>;
+
 /// A turn for which calls are taken. A call keeps the one that was armed when it arrived.
 pub(crate) struct ArmedTurn {
     pub session_id: SessionId,
@@ -49,6 +56,7 @@ pub(crate) struct ArmedTurn {
     /// Fires when the turn is disarmed.
     pub ended: CancellationToken,
     pub log: Arc<dyn CallLog>,
+    pub barrier: Option<Barrier>,
 }
 
 impl ArmedTurn {
@@ -112,6 +120,25 @@ impl ArmedTurn {
     }
 
     async fn run(&self, checked: &Checked, call: Call) -> Result<ToolOutput, CallResult> {
+        let cause = match &self.barrier {
+            Some(barrier) => match tokio::time::timeout(BARRIER_TIMEOUT, barrier()).await {
+                Ok(stored) => stored.err().map(|error| error.to_string()),
+                Err(_) => Some("that took too long".into()),
+            },
+            None => None,
+        };
+        let mut outcome = self.await_result(checked, call).await;
+        if let (Some(cause), Ok(ToolOutput { text, .. }) | Err(CallResult { content: text, .. })) =
+            (cause, &mut outcome)
+        {
+            *text += &format!(
+                "\n[This tool may not have seen your latest writes, which could not be stored first: {cause}]"
+            );
+        }
+        outcome
+    }
+
+    async fn await_result(&self, checked: &Checked, call: Call) -> Result<ToolOutput, CallResult> {
         if !checked.tool.is_deferrable {
             return self.invoke(checked, call).await;
         }

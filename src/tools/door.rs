@@ -30,14 +30,14 @@ use subtle::ConstantTimeEq;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::{mpsc, oneshot},
-    task::JoinSet,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
 
-use crate::protocol::ndjson::{self, MAX_LINE_BYTES};
+use crate::{
+    machine::listener::{Listening, MAX_CONNECTIONS, listen},
+    protocol::ndjson::{self, MAX_LINE_BYTES},
+};
 
-const MAX_CONNECTIONS: usize = 1_024;
 const MAX_UNREAD_MESSAGES: usize = 2 * MAX_CONNECTIONS;
 /// How long a connection may stay without showing the token.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ const CANCELLED: &str = "notifications/cancelled";
 /// Dropping it closes every connection.
 pub(crate) struct Door {
     shared: Arc<Shared>,
-    _listening: AbortOnDropHandle<()>,
+    _listening: Listening,
 }
 
 struct Shared {
@@ -74,7 +74,8 @@ impl Door {
             last_id: AtomicU64::new(0),
             warned_at: Mutex::default(),
         });
-        let listening = AbortOnDropHandle::new(tokio::spawn(listen(listener, shared.clone())));
+        let attended = shared.clone();
+        let listening = listen(listener, move |socket| attend(socket, attended.clone()));
         Ok((Self { shared, _listening: listening }, messages))
     }
 
@@ -96,21 +97,8 @@ impl Door {
     }
 }
 
-async fn listen(listener: TcpListener, shared: Arc<Shared>) {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((socket, _)) => _ = connections.spawn(attend(socket, shared.clone())),
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            },
-        }
-    }
-}
-
 async fn attend(socket: TcpStream, shared: Arc<Shared>) {
-    let (_, is_known) = (socket.set_nodelay(true), AtomicBool::new(false));
+    let is_known = AtomicBool::new(false);
     let serve = service_fn(|request: Request<Incoming>| {
         let (refusal, shared) = (shared.refusal(request.headers()), shared.clone());
         is_known.fetch_or(refusal.is_none(), Relaxed);
@@ -237,7 +225,10 @@ fn stream_until(answer: oneshot::Receiver<Value>, progress: Option<Value>, open:
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        time::sleep,
+    };
 
     use super::*;
 

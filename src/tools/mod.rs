@@ -9,7 +9,7 @@ mod toolbox;
 
 pub use self::tool::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput};
 pub(crate) use self::{
-    armed::{ArmedTurn, CallLog},
+    armed::{ArmedTurn, Barrier, CallLog},
     door::Door,
     mcp::McpSession,
     outside::answer_outsider,

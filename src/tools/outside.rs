@@ -26,6 +26,7 @@ pub(crate) async fn answer_outsider(toolbox: Arc<Toolbox>, request: &Value) -> O
     let server = McpSession::start(toolbox, McpDialect::DOOR, move |answer| _ = reply.try_send(answer));
     let _cancels = ended.clone().drop_guard();
     let turn = ArmedTurn {
+        barrier: None,
         session_id: SessionId::unchecked(""),
         turn_id: TurnId::unchecked(""),
         metadata: Arc::default(),

@@ -7,6 +7,7 @@ mod common;
 mod codex_only;
 mod everywhere;
 mod family;
+mod machines;
 mod opencode_only;
 mod schemas;
 

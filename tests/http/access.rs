@@ -54,7 +54,9 @@ async fn a_sessions_token_reads_no_other_session_and_writes_nothing() {
     };
     let (own, others, before) = (token("s").await, token("other").await, runtime.cursor().await.unwrap());
     for line in operations().into_iter().filter(|line| line != "GET /healthz") {
-        let expected = if line.starts_with("GET /v1/sessions/s") { 200 } else { 403 };
+        // Files are not masked, as events are.
+        let is_of_files = line.contains("/files/") || line.ends_with("/diff");
+        let expected = if line.starts_with("GET /v1/sessions/s") && !is_of_files { 200 } else { 403 };
         assert_eq!(
             api.with_token(own.as_str()).call(&line, json!({"text": "hi"})).await.0,
             expected,

@@ -16,24 +16,24 @@ use crate::common::{
 const CONFIG: &str =
     "data_dir = \"../data\"\nlisten = \"127.0.0.1:0\"\n[agents.default]\nharness = \"fake\"\n";
 
-fn project(more: &str) -> Place {
+pub(crate) fn project(more: &str) -> Place {
     let place = Place::new();
     place.write("project/steerage.toml", CONFIG.to_owned() + more);
     place
 }
 
-async fn serve(place: &Place, flags: &[&str]) -> (Child, Api) {
+pub(crate) async fn serve(place: &Place, flags: &[&str]) -> (Child, Api) {
     let (child, api) = launch(place.steerage(&["serve"]).args(flags)).await;
     (child, api.with_token(Some(std::fs::read_to_string(place.path("data/token")).unwrap().trim())))
 }
 
-async fn says(place: &Place, args: &[&str]) -> String {
+pub(crate) async fn says(place: &Place, args: &[&str]) -> String {
     let ran = place.run(args).await;
     assert_eq!(ran.code, Some(0), "{args:?}: {ran:?}");
     ran.stdout
 }
 
-async fn refuses(place: &Place, args: &[&str], expected: &str) {
+pub(crate) async fn refuses(place: &Place, args: &[&str], expected: &str) {
     let ran = place.run(args).await;
     assert!(ran.code == Some(2) && ran.stderr.contains(expected), "{args:?}: {ran:?}");
 }

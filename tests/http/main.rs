@@ -7,6 +7,7 @@ mod access;
 mod bad_input;
 mod commands;
 mod conversation;
+mod files;
 mod orchestration;
 mod streams;
 mod url_tools;

@@ -13,9 +13,9 @@ use crate::{
         outlet::Listener,
     },
     machine::Place,
-    protocol::{StoreError, TurnId, frame::Command},
+    protocol::{StoreError, TurnId, content::Extent, frame::Command},
     state::{AgentOp, Demand, Effect},
-    tools::ArmedTurn,
+    tools::{ArmedTurn, Barrier},
 };
 
 impl Session {
@@ -73,8 +73,9 @@ impl Session {
                     spare: self.spare.take(),
                 }))
             }
-            AgentOp::Prompt { wire, retold, recap, messages } => {
-                let parts = Box::pin(prompt::compose(&self.seat.log, &retold, recap, &messages)).await?;
+            AgentOp::Prompt { wire, notes, retold, recap, messages } => {
+                let parts =
+                    Box::pin(prompt::compose(&self.seat.log, &notes, &retold, recap, &messages)).await?;
                 Order::Write(Command::Prompt { wire, parts })
             }
             AgentOp::Yield => Order::Write(Command::Yield),
@@ -92,14 +93,25 @@ impl Session {
 
     /// In a task, since a large workspace may take longer than a handler may.
     fn remove_files(&mut self, place: Option<String>) {
-        let (place, myself) =
-            (place.map(|name| Place::new(&self.hub.settings.data_dir, name)), self.myself.clone());
+        let machine = place
+            .as_ref()
+            .zip(self.agent.as_ref())
+            .map(|(place, agent)| self.hub.workspace(place, agent).machine);
+        let (place, myself, seat) = (
+            place.map(|name| Place::new(&self.hub.settings.data_dir, name)),
+            self.myself.clone(),
+            self.seat.clone(),
+        );
         self.removal = Some(AbortOnDropHandle::new(tokio::task::spawn_blocking(move || {
+            // This waits for a job that has been told to stop.
+            seat.memos.lock().take();
             let removed = place.map_or(Ok(()), |place| {
-                place.remove().map_err(|error| StoreError::Unavailable {
-                    place: place.dir().display().to_string(),
-                    cause: format!("cannot erase it: {error}"),
-                })
+                machine.map_or(Ok(()), |machine| machine.destroy()).and_then(|()| place.remove()).map_err(
+                    |error| StoreError::Unavailable {
+                        place: place.dir().display().to_string(),
+                        cause: format!("cannot erase it: {error}"),
+                    },
+                )
             });
             myself.send(Message::FilesRemoved(removed));
         })));
@@ -124,8 +136,18 @@ impl Session {
             calls_left: calls_left.into(),
             ended: CancellationToken::new(),
             log: Arc::new(self.myself.clone()),
+            barrier: self.barrier(),
         }));
         Ok(())
+    }
+
+    fn barrier(&self) -> Option<Barrier> {
+        self.agent.as_ref().filter(|agent| agent.settings.limits.files.has_hot_paths)?;
+        let (hub, seat) = (self.hub.clone(), self.seat.clone());
+        Some(Box::new(move || {
+            let (hub, seat) = (hub.clone(), seat.clone());
+            Box::pin(async move { hub.sync(&seat, Extent::HotPaths).await.map(drop) })
+        }))
     }
 
     fn tell_bridge(&self, message: bridge::Message) {

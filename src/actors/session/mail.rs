@@ -87,6 +87,8 @@ impl Session {
             return Err(Error::Config { agent: None, key, problem });
         } else if let Command::Found(birth) = &command {
             self.bind_at_birth(birth);
+        } else if let Command::Fork(fork) = &command {
+            self.bind_at_birth(&fork.birth);
         } else if bound.is_none() && command.creates_session() {
             self.bind(hub.agent(asked.as_deref())?.clone());
         }

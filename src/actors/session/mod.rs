@@ -5,6 +5,7 @@
 
 mod call_log;
 mod effects;
+mod jobs;
 mod mail;
 mod prompt;
 mod spans;
@@ -14,7 +15,8 @@ use std::{collections::HashMap, mem, sync::Arc};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::spans::Spans;
+pub(super) use self::prompt::read_recap;
+use self::{jobs::Errand, spans::Spans};
 use super::{
     Hub, Profile, Role, Seat, bridge, journal, machine,
     node::{Address, Behavior, Handled},
@@ -23,8 +25,10 @@ use super::{
     supervisor::Look,
 };
 use crate::{
+    machine::sync::{SyncError, Synced},
     protocol::{
         CallId, Result, StoreError, Timestamp,
+        content::Done,
         frame::{Exit, Frame, Grant, Verdict},
         record::{Commit, Revision, StoredSession},
     },
@@ -51,6 +55,8 @@ pub(super) enum Message {
     /// The sender hears of a result that the state machine has for the call.
     AwaitResult(CallId, oneshot::Sender<Verdict>),
     FilesRemoved(Result<(), StoreError>),
+    JobEnded(u64, Box<Synced<Done>>),
+    JobIsSlow,
     Tick,
     /// The runtime's phase has changed.
     Phase,
@@ -83,6 +89,9 @@ pub(super) struct Session {
     /// The process that the next start takes over.
     spare: Option<Running>,
     removal: Option<AbortOnDropHandle<()>>,
+    errand: Option<Errand>,
+    /// For output that waits for a sync.
+    held_credits: Vec<OwnedSemaphorePermit>,
     reported: (Demand, Ticket),
     /// The place that it last had in the line for a slot.
     ticket: Ticket,
@@ -135,6 +144,8 @@ impl Session {
             slot: None,
             spare: None,
             removal: None,
+            errand: None,
+            held_credits: Vec::new(),
             reported: (Demand::Nothing, 0),
             ticket: 0,
             inbox_read: 0,
@@ -206,7 +217,11 @@ impl Session {
             Message::Frames(from, frames, credit) if from == epoch => {
                 let (before, now) = (self.conversation.backlog(), Timestamp::now());
                 frames.into_iter().for_each(|frame| self.conversation.input(Input::Frame(frame), now));
-                self.held.credits.extend(credit.filter(|_| self.conversation.backlog() > before));
+                if self.conversation.has_held_output() {
+                    self.held_credits.extend(credit);
+                } else {
+                    self.held.credits.extend(credit.filter(|_| self.conversation.backlog() > before));
+                }
             }
             Message::Exited(from, exit) if from == epoch => self.input(Input::Exited(exit)),
             Message::Call(input, reply) => {
@@ -226,6 +241,13 @@ impl Session {
                 self.input(Input::FilesRemoved);
                 self.myself.send(Message::Mail);
             }
+            Message::JobEnded(number, ended) => match *ended {
+                Err(SyncError::Store(error @ StoreError::Unavailable { .. })) => return Err(error),
+                ended => {
+                    self.input(Input::JobEnded(number, Box::new(ended.map_err(|error| error.to_string()))))
+                }
+            },
+            Message::JobIsSlow => self.errand.iter_mut().for_each(|errand| errand.is_slow = true),
             Message::Tick => self.input(Input::Tick),
             Message::Phase => self.hub.phase_input().into_iter().for_each(|input| self.input(input)),
             Message::Loaded(_) | Message::Slot(_) | Message::Frames(..) | Message::Exited(..) => {}
@@ -273,7 +295,11 @@ impl Session {
     /// Passes on all that the last message led to.
     async fn follow_through(&mut self) -> Result<(), StoreError> {
         self.conversation.take_deltas().for_each(|delta| self.seat.log.feed.write(delta));
-        if self.committing.is_none() {
+        if !self.conversation.has_held_output() {
+            self.held.credits.append(&mut self.held_credits);
+        }
+        self.run_jobs();
+        if self.committing.is_none() && !self.expects_outcome() {
             let (step, held) = (self.conversation.take_step(), mem::take(&mut self.held));
             if let Some(commit) = step.commit {
                 self.committing = Some(Committing { commit: Arc::new(commit), effects: step.effects, held });
@@ -351,6 +377,9 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        self.seat.synced.send_if_modified(|shown| {
+            shown.is_none() && shown.replace(Err("the sync was cut off; try again".into())).is_none()
+        });
         if mem::replace(&mut self.reported.0, Demand::Nothing) != Demand::Nothing {
             self.report();
         }

@@ -2,7 +2,7 @@
 
 use crate::{
     protocol::{MessageId, StoreError, frame::Part},
-    state::recap::{Recap, Scope},
+    state::recap::{NOTE, Recap, Scope},
     store::{Log, Seek},
 };
 
@@ -10,14 +10,16 @@ const PAGE_EVENTS: usize = 64;
 
 pub(super) async fn compose(
     log: &Log,
+    notes: &[String],
     retold: &[u64],
     recap: Option<Scope>,
     messages: &[u64],
 ) -> Result<Vec<Part>, StoreError> {
-    let mut parts = Vec::new();
+    let mut parts =
+        Vec::from_iter((!notes.is_empty()).then(|| Part::Text(format!("{NOTE}{}", notes.join("\n")))));
     add_messages(log, retold, &mut parts).await?;
     if let Some(scope) = recap {
-        parts.push(Part::Text(read_recap(log, scope).await?));
+        parts.push(Part::Text(read_recap(log, scope).await?.finish()));
     }
     add_messages(log, messages, &mut parts).await?;
     Ok(parts)
@@ -35,7 +37,7 @@ async fn add_messages(log: &Log, sequences: &[u64], parts: &mut Vec<Part>) -> Re
     Ok(())
 }
 
-async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
+pub(in crate::actors) async fn read_recap(log: &Log, scope: Scope) -> Result<Recap, StoreError> {
     let mut before = scope.before;
     let mut recap = Recap::new(scope);
     let mut page = Vec::new().into_iter();
@@ -48,14 +50,17 @@ async fn read_recap(log: &Log, scope: Scope) -> Result<String, StoreError> {
             recap.reach_start();
             break;
         };
-        before = event.sequence.unwrap_or(0);
+        before = Recap::before(&event);
+        if Some(before) != event.sequence {
+            page = Vec::new().into_iter();
+        }
         let mut texts = Vec::new();
         for id in recap.messages_of(&event) {
             texts.extend(message_text(log, id).await?);
         }
         recap.push(&event, (!texts.is_empty()).then(|| texts.join("\n")).as_deref());
     }
-    Ok(recap.finish())
+    Ok(recap)
 }
 
 async fn message_text(log: &Log, id: &MessageId) -> Result<Option<String>, StoreError> {

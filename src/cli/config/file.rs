@@ -80,8 +80,17 @@ pub(super) struct AgentTable {
     pub allow: Vec<String>,
     pub ask: Vec<String>,
     pub deny: Vec<String>,
-    #[serde(rename = "machine")]
-    pub _machine: Option<Machine>,
+    pub machine: Option<Machine>,
+    pub egress: Vec<String>,
+    pub readable: Vec<PathBuf>,
+    pub host_dir: Option<PathBuf>,
+    pub skills: Vec<String>,
+    pub hot_paths: Vec<PathBuf>,
+    pub max_file_size: Option<Size>,
+    pub max_files: Option<usize>,
+    pub max_workspace_size: Option<Size>,
+    pub disk_ttl: Option<Span>,
+    pub sync_timeout: Option<Span>,
     pub workspace: Option<Workspace>,
     pub start_timeout: Option<Span>,
     pub stall_timeout: Option<Span>,
@@ -125,6 +134,21 @@ pub(super) enum Harness {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Machine {
     Local,
+    Sandbox,
+}
+
+/// A number of bytes, such as `"64MiB"`.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Size(pub u64);
+
+impl TryFrom<Value> for Size {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let bytes = value.as_u64().or_else(|| Some(value.as_str()?.parse::<bytesize::ByteSize>().ok()?.0));
+        bytes.map(Self).ok_or(r#"write a number of bytes, or a size such as "64MiB""#)
+    }
 }
 
 #[derive(Clone, Deserialize)]

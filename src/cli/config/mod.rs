@@ -16,7 +16,7 @@ use steerage::{Agent, Builder, Error, Runtime, server::Token};
 
 pub(crate) use self::tools::token_from_env;
 use self::{
-    file::{AgentTable, File, Harness, Workspace},
+    file::{AgentTable, File, Harness, Machine, Workspace},
     source::Source,
 };
 use crate::error::CliError;
@@ -154,6 +154,23 @@ impl Config {
                 "fake".into(),
             ]),
         };
+        let agent = match table.machine {
+            #[cfg(target_os = "linux")]
+            Some(Machine::Sandbox) => {
+                let readable = table.readable.iter().map(|path| self.path(path));
+                agent.machine(steerage::machine::Sandbox::new().egress(table.egress).readable(readable))
+            }
+            #[cfg(not(target_os = "linux"))]
+            Some(Machine::Sandbox) => return Err(("machine", "the sandbox needs Linux".into())),
+            _ if table.egress.is_empty() && table.readable.is_empty() => agent,
+            _ => {
+                let key = if table.egress.is_empty() { "readable" } else { "egress" };
+                return Err((
+                    key,
+                    r#"holds only in a sandbox; set machine = "sandbox", or leave it out"#.into(),
+                ));
+            }
+        };
         let instructions_file = table.instructions_file.map(|path| self.path(&path));
         let instructions = match (table.instructions, &instructions_file) {
             (Some(_), Some(_)) => {
@@ -177,6 +194,14 @@ impl Config {
             .set(instructions, Agent::instructions)
             .set(command, Agent::command)
             .set(dir, Agent::workspace)
+            .set(table.host_dir.map(|dir| self.path(&dir)), Agent::host_dir)
+            .skills(table.skills)
+            .hot_paths(table.hot_paths)
+            .set(table.max_file_size.map(|size| size.0), Agent::max_file_size)
+            .set(table.max_files, Agent::max_files)
+            .set(table.max_workspace_size.map(|size| size.0), Agent::max_workspace_size)
+            .set(table.disk_ttl.map(Into::into), Agent::disk_ttl)
+            .set(table.sync_timeout.map(Into::into), Agent::sync_timeout)
             .set(table.model, Agent::model)
             .set(table.effort, Agent::effort)
             .set(table.max_turns, Agent::max_turns)

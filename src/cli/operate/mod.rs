@@ -1,8 +1,10 @@
 //! The commands that are clients of a running server.
 
+mod copy;
 mod goal;
 mod report;
 mod requests;
+mod rewind;
 mod send;
 mod tail;
 
@@ -46,6 +48,16 @@ pub(crate) enum Command {
     Cancel(With<Named>),
     /// Show, set, pause, resume or clear the goal that a session works towards
     Goal(With<goal::Args>),
+    /// Copy files to or from a session
+    Cp(With<copy::Args>),
+    /// Show what a turn changed in the files
+    Diff(With<rewind::Turn>),
+    /// Take a session's conversation and files back to before a turn
+    Rewind(With<rewind::Turn>),
+    /// Copy a session's conversation and files into a new one
+    Fork(With<rewind::Fork>),
+    /// Print a URL for a server that a session's agent has started
+    Preview(With<rewind::Preview>),
     /// Erase a session for good: its work, its log and its files
     Rm(With<Named>),
     /// Sum what was spent
@@ -108,6 +120,11 @@ impl Command {
             }
             Self::Cancel(it) => desk(it.common)?.act(it.own, "cancel", "cancelled", "it has no work").await,
             Self::Goal(it) => goal::goal(&desk(it.common)?, it.own).await,
+            Self::Cp(it) => copy::copy(&desk(it.common)?, it.own).await,
+            Self::Diff(it) => rewind::diff(&desk(it.common)?, it.own).await,
+            Self::Rewind(it) => rewind::rewind(&desk(it.common)?, it.own).await,
+            Self::Fork(it) => rewind::fork(&desk(it.common)?, it.own).await,
+            Self::Preview(it) => rewind::preview(&desk(it.common)?, it.own).await,
             Self::Rm(it) => {
                 let desk = desk(it.common)?;
                 desk.confirm(&desk.client.delete(&["sessions", &it.own.session]).await?, "erased")

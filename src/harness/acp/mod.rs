@@ -44,6 +44,11 @@ impl Harness for Acp {
         }
     }
 
+    fn model_url<'a>(&self, settings: &'a Settings) -> Option<(&'a str, &'a str)> {
+        let api = settings.model_api.as_ref().filter(|api| api.key_env.is_some())?;
+        Some((api.url_env.as_deref()?, api.url.as_deref().unwrap_or_default()))
+    }
+
     fn mcp_dialect(&self) -> McpDialect {
         McpDialect::DOOR
     }

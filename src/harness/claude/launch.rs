@@ -52,7 +52,14 @@ const PIPED: [(&str, &str); 2] = [
 pub(super) fn command_line(settings: &Settings, opening: Opening<'_>) -> Launch {
     let Launch { program, mut args, mut env, links, .. } = Launch::of(settings, FLAGS);
     // An explicit list also leaves out the tools that message other Claude processes.
-    let offered = tools::native_names(|tool| settings.builtin_tools && !settings.policy.denies(tool));
+    let mut offered = tools::native_names(|tool| settings.builtin_tools && !settings.policy.denies(tool));
+    if !settings.files.skills.is_empty() {
+        offered.push("Skill");
+        args.extend([
+            "--allowedTools=Skill".into(),
+            format!("--plugin-dir={}", opening.host.display()).into(),
+        ]);
+    }
     args.extend(["--tools".into(), offered.join(",").into()]);
     // Joined by `=`, so that no value can pass for a flag.
     let options = [
@@ -106,6 +113,11 @@ pub(super) fn initialize_request(settings: &Settings, opening: Opening<'_>) -> V
         json!({"subtype": "initialize", "hooks": {"PostToolBatch": [{"hookCallbackIds": ["batch"]}]}});
     if let Some(instructions) = opening.instructions(settings) {
         request["appendSystemPrompt"] = instructions.into();
+    }
+    if !settings.files.skills.is_empty() {
+        // A plugin with no manifest has the name of its directory.
+        let plugin = opening.host.file_name().unwrap_or_default().display();
+        request["skills"] = settings.files.skills.iter().map(|name| format!("{plugin}:{name}")).collect();
     }
     if let Some(schema) = &settings.output_schema {
         request["jsonSchema"] = schema.clone();

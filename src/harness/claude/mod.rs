@@ -18,6 +18,7 @@ use serde_json::json;
 use self::{control::Control, transcript::Transcript, wire::Kind};
 use super::{Codec, Harness, McpDialect, Output, Probe};
 use crate::protocol::{
+    content::Whereabouts,
     frame::{Command, Frame, Part},
     launch::{Launch, Opening, Variables},
     ndjson::{self, Line},
@@ -49,6 +50,18 @@ impl Harness for Claude {
             read(&Path::new(env.get(launch::CONFIG_DIR).or(env.get("HOME"))?).join(".claude.json"))?;
         let settings: serde_json::Value = wire::parse(&settings).ok()?;
         Some((launch::API_KEY, settings["primaryApiKey"].as_str()?.to_owned()))
+    }
+
+    fn model_url<'a>(&self, _: &'a Settings) -> Option<(&'a str, &'a str)> {
+        Some(("ANTHROPIC_BASE_URL", "https://api.anthropic.com"))
+    }
+
+    fn transcript(&self, native: &str) -> Option<Whereabouts> {
+        Some(Whereabouts { within: ("projects", 1), name_ends: format!("{native}.jsonl") })
+    }
+
+    fn loads_skills(&self) -> bool {
+        true
     }
 
     fn mcp_dialect(&self) -> McpDialect {

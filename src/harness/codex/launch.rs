@@ -14,7 +14,7 @@ use crate::protocol::{
 pub(super) const API_KEY: &str = "OPENAI_API_KEY";
 pub(super) const BASE_URL: &str = "OPENAI_BASE_URL";
 pub(super) const HOME: &str = "CODEX_HOME";
-const DEFAULT_BASE_URL: &str = "https://api.openai.com/v1";
+pub(super) const DEFAULT_BASE_URL: &str = "https://api.openai.com/v1";
 const PROVIDER: &str = "steerage";
 /// The bridge times calls, and a call may wait long for approval first.
 const HOST_TOOL_SECONDS: u32 = 30 * 86_400;

@@ -9,10 +9,12 @@ use std::path::Path;
 
 use self::thread::Thread;
 use super::{
-    Codec, Harness, McpDialect, Output, Probe, judge_version, refuse, refuse_acp_settings, rpc::RpcCodec,
+    Codec, Harness, McpDialect, Output, Probe, judge_version, refuse, refuse_acp_settings,
+    rpc::{RpcCodec, split_native},
 };
 use crate::protocol::{
     Health,
+    content::Whereabouts,
     launch::{Launch, Opening},
     policy::{READ, WEB},
     settings::{Checked, Settings},
@@ -31,6 +33,14 @@ impl Harness for Codex {
 
     fn credentials<'a>(&self, _: &'a Settings) -> Vec<&'a str> {
         vec![launch::API_KEY]
+    }
+
+    fn model_url<'a>(&self, _: &'a Settings) -> Option<(&'a str, &'a str)> {
+        Some((launch::BASE_URL, launch::DEFAULT_BASE_URL))
+    }
+
+    fn transcript(&self, native: &str) -> Option<Whereabouts> {
+        Some(Whereabouts { within: ("sessions", 3), name_ends: format!("{}.jsonl", split_native(native).0) })
     }
 
     fn mcp_dialect(&self) -> McpDialect {

@@ -7,45 +7,77 @@
 #![expect(unsafe_code, reason = "it runs before `main`, and between `fork` and `exec`")]
 
 mod descendants;
+mod spawn;
 mod watch;
+
+#[cfg(all(feature = "sandbox", target_os = "linux"))]
+pub(super) mod gate;
 
 use std::{
     ffi::OsString,
     fs::{File, TryLockError},
-    io::{self, BufRead, BufReader, IoSliceMut, Write},
+    io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Write},
     mem::MaybeUninit,
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
         unix::{net::UnixStream, process::CommandExt},
     },
+    path::PathBuf,
     process::Command,
     time::Duration,
 };
 
 use rustix::{
     io::FdFlags,
-    net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags},
+    net::{
+        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
+        SendFlags,
+    },
     process::Pid,
 };
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::spawn::spawn;
 use self::{descendants::Descendants, watch::Watch};
 use super::shim;
 use crate::protocol::launch::Variables;
 
 pub(super) const MARKER: &str = "STEERAGE_KEEPER";
+/// Long enough for a program to remove its lock files, short enough to do nothing else.
+const MAX_TERM_GRACE: Duration = Duration::from_millis(250);
 const LOCK_RETRY: Duration = Duration::from_millis(5);
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Orders {
-    pub program: OsString,
-    pub args: Vec<OsString>,
-    pub env: Variables,
-    pub piped: Variables,
-    pub cwd: OsString,
-    pub lock: OsString,
+    program: OsString,
+    args: Vec<OsString>,
+    env: Variables,
+    piped: Variables,
+    cwd: OsString,
+    lock: OsString,
     /// The time between SIGTERM and SIGKILL.
-    pub term_grace: Duration,
+    term_grace: Duration,
+}
+
+impl Orders {
+    pub(super) fn new(command: super::Command, cwd: PathBuf, lock: PathBuf) -> Self {
+        let super::Command { program, args, env, piped, kill_grace, .. } = command;
+        Self {
+            program,
+            args,
+            env,
+            piped,
+            cwd: cwd.into(),
+            lock: lock.into(),
+            term_grace: kill_grace.min(MAX_TERM_GRACE),
+        }
+    }
+}
+
+/// This program may need these to load at all.
+pub(super) fn loader_variables() -> impl Iterator<Item = (String, OsString)> {
+    let names = ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "DYLD_FALLBACK_LIBRARY_PATH"];
+    names.into_iter().filter_map(|name| Some((name.into(), std::env::var_os(name)?)))
 }
 
 /// How the agent ended, or why it never ran.
@@ -59,6 +91,10 @@ pub(super) type Report = Result<String, String>;
 static BEFORE_MAIN: extern "C" fn() = take_over_if_asked;
 
 extern "C" fn take_over_if_asked() {
+    #[cfg(all(feature = "sandbox", target_os = "linux"))]
+    if let Some(socket) = std::env::var_os(gate::MARKER) {
+        end(gate::serve(&socket).inspect_err(|error| _ = writeln!(io::stderr(), "{error}")).is_err().into());
+    }
     let served = if std::env::var_os(MARKER).is_some() {
         io::stdin().as_fd().try_clone_to_owned().and_then(|lifeline| serve(&lifeline.into()))
     } else if std::env::var_os(shim::ADDRESS).is_some() {
@@ -69,8 +105,12 @@ extern "C" fn take_over_if_asked() {
     if let Err(error) = &served {
         let _ = writeln!(io::stderr(), "the keeper failed: {error}; {MARKER} is not for users to set");
     }
+    end(served.is_err().into())
+}
+
+fn end(code: i32) -> ! {
     // SAFETY: `_exit` has no preconditions. `exit` would run destructors of a program that never began.
-    unsafe { libc::_exit(served.is_err().into()) }
+    unsafe { libc::_exit(code) }
 }
 
 fn serve(lifeline: &UnixStream) -> io::Result<()> {
@@ -109,7 +149,16 @@ fn serve(lifeline: &UnixStream) -> io::Result<()> {
     Ok(())
 }
 
-fn receive_descriptor(socket: &UnixStream) -> io::Result<OwnedFd> {
+fn send_descriptor(socket: &UnixStream, descriptor: &impl AsFd) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let descriptors = [descriptor.as_fd()];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    rustix::net::sendmsg(socket, &[IoSlice::new(b"\n")], &mut control, SendFlags::empty())?;
+    Ok(())
+}
+
+pub(super) fn receive_descriptor(socket: impl AsFd) -> io::Result<OwnedFd> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::empty())?;

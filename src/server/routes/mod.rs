@@ -1,9 +1,11 @@
 //! Every route of the API.
 
 mod events;
+mod files;
 mod messages;
 mod orchestration;
 mod requests;
+mod rewind;
 mod sessions;
 mod status;
 
@@ -19,6 +21,8 @@ pub(super) fn all() -> Vec<Route> {
         events::routes,
         requests::routes,
         orchestration::routes,
+        files::routes,
+        rewind::routes,
         status::routes,
     ]
     .iter()

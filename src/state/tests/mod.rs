@@ -12,7 +12,7 @@ use crate::protocol::{
     CallId, Content, DeadlineKind, Event, EventKind, MessageId, Mode, RequestId, Timestamp, Usage,
     frame::{Answer, Call, Exit, Frame, Run, WireId},
     record::{Commit, MessageRecord, StoredSession},
-    settings::{Limits, ToolTraits},
+    settings::{FileTraits, Limits, ToolTraits},
 };
 
 /// What a store would hold.
@@ -21,6 +21,7 @@ struct Disk {
     log: Vec<Arc<Event>>,
     messages: Vec<MessageRecord>,
     last: Option<Commit>,
+    has_files: bool,
 }
 
 impl Disk {
@@ -51,6 +52,8 @@ impl Disk {
     }
 
     fn wake(&self, seed: u64) -> Conversation {
+        let files =
+            FileTraits { are_synced: self.has_files, has_host_dir: false, has_hot_paths: self.has_files };
         let seed = std::array::from_fn(|at| {
             (seed + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(at as u32 * 7) as u8
         });
@@ -71,7 +74,7 @@ impl Disk {
             idempotent: vec!["again".into()],
             are_listed_once: false,
         };
-        conversation.bind("agent", Limits::default(), Arc::new(tools), Arc::default());
+        conversation.bind("agent", Limits { files, ..Limits::default() }, Arc::new(tools), Arc::default());
         conversation
     }
 }

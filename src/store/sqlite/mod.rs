@@ -1,6 +1,7 @@
 //! The embedded store: one SQLite file in WAL mode, with a thread that writes and two that read.
 
 mod list;
+mod objects;
 mod open;
 mod read;
 mod rows;
@@ -15,10 +16,13 @@ use std::{ops::Bound, path::Path, sync::Arc};
 use rusqlite::Connection;
 
 use self::{open::Ownership, worker::Worker};
-use super::{Backlog, Due, Page, RequestQuery, Seek, Selection, SessionQuery, Store, Stored};
+use super::{
+    Backlog, Due, FileOwner, Moment, Page, RequestQuery, Seek, Selection, SessionQuery, Store, Stored,
+};
 use crate::protocol::{
     Approval, CallId, Cursor, Day, GroupBy, History, MessageId, MessageState, RequestId, Result, SessionId,
     SessionInfo, SpendReport, Status, StoreError, Timestamp,
+    content::{Hash, Object, Objects, Snapshot},
     family::Dispatch,
     record::{Commit, MessageRecord, RequestRecord, StoredSession},
 };
@@ -152,6 +156,40 @@ impl Store for Sqlite {
 
     fn idle_since(&self, time: Timestamp, after: Option<SessionId>, limit: usize) -> Stored<Vec<SessionId>> {
         self.scanner.run(move |db| read::idle_since(db, time, after.as_ref(), limit))
+    }
+
+    fn stage(&self, session: &SessionId, era: u64, objects: Objects) -> Stored<bool> {
+        let session = session.clone();
+        self.writer.run(move |db| objects::stage(db, &session, era, &objects))
+    }
+
+    fn object(&self, hash: Hash) -> Stored<Option<Object>> {
+        self.reader.run(move |db| objects::get(db, hash))
+    }
+
+    fn sweep(&self) -> Stored<bool> {
+        self.writer.run(objects::sweep)
+    }
+
+    fn file_owner(&self, session: &SessionId) -> Stored<Option<FileOwner>> {
+        let session = session.clone();
+        self.reader.run(move |db| objects::owner(db, &session))
+    }
+
+    fn snapshots(&self, session: &SessionId, moment: Moment) -> Stored<Vec<(u64, Snapshot)>> {
+        let session = session.clone();
+        self.scanner.run(move |db| objects::snapshots(db, &session, &moment))
+    }
+
+    fn unused_disks(
+        &self,
+        agent: &str,
+        time: Timestamp,
+        after: Option<SessionId>,
+        limit: usize,
+    ) -> Stored<Vec<SessionId>> {
+        let agent = agent.to_owned();
+        self.scanner.run(move |db| objects::unused_disks(db, &agent, time, after.as_ref(), limit))
     }
 
     fn close(&self) {

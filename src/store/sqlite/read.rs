@@ -17,7 +17,7 @@ use crate::{
 pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSession>> {
     let found = db
         .prepare_cached(&format!(
-            "SELECT {INFO}, key, revision, erased_through, place, wake_at, state, overrides
+            "SELECT {INFO}, key, revision, erased_through, place, holdings, wake_at, state, overrides
              FROM sessions LEFT JOIN overrides ON session = key WHERE id = ?"
         ))?
         .query_row([id.as_str()], |row| {
@@ -26,6 +26,7 @@ pub(super) fn session(db: &Connection, id: &SessionId) -> Result<Option<StoredSe
                 revision: row.get("revision")?,
                 erased_through: row.get("erased_through")?,
                 place: row.get("place")?,
+                holdings: row.get::<_, Json<_>>("holdings")?.0,
                 wake_at: row.get::<_, Option<_>>("wake_at")?.map(Timestamp::from_unix_millis),
                 state: row.get("state")?,
             };
@@ -149,6 +150,9 @@ pub(super) fn faults(db: &Connection) -> Result<Vec<String>> {
         .query_map([], |row| row.get(0))?
         .collect::<Result<Vec<String>>>()?;
     lines.retain(|line| line != "ok");
+    if lines.is_empty() {
+        lines = super::objects::faults(db, 20)?;
+    }
     Ok(lines)
 }
 

@@ -14,6 +14,7 @@ CREATE TABLE sessions (
     cost_usd       REAL,
     budget_usd     REAL,
     place          TEXT,
+    holdings       TEXT NOT NULL,
     labels         TEXT NOT NULL,
     state          TEXT NOT NULL,
     goal           TEXT,
@@ -56,6 +57,8 @@ CREATE TABLE events (
     kind            TEXT NOT NULL,
     -- For a message in which a secret is masked, the text that the model gets.
     unmasked        TEXT,
+    -- For the start and the end of a turn, and for a rewind, what the session held just before.
+    snapshot        TEXT,
     UNIQUE (session, sequence)
 ) STRICT;
 
@@ -110,3 +113,29 @@ CREATE TABLE spend (
     cost_usd            REAL,
     PRIMARY KEY (day, session, agent)
 ) STRICT, WITHOUT ROWID;
+
+-- Files, directories and transcripts, by content. `refs` counts holds, links and releases that are yet to be swept.
+CREATE TABLE objects (
+    hash BLOB PRIMARY KEY,
+    refs INTEGER NOT NULL,
+    body INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Apart, so that a change of `refs` reads no content. `links` is hashes, one after another.
+CREATE TABLE bodies (
+    id    INTEGER PRIMARY KEY,
+    links BLOB NOT NULL,
+    bytes BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE holds (
+    session INTEGER NOT NULL,
+    hash    BLOB NOT NULL,
+    PRIMARY KEY (session, hash)
+) STRICT, WITHOUT ROWID;
+
+-- References that are no longer needed. They are taken back a batch at a time.
+CREATE TABLE released (
+    position INTEGER PRIMARY KEY,
+    hash     BLOB NOT NULL
+) STRICT;

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use rusqlite::{Connection, OptionalExtension, Result, ToSql, TransactionBehavior, params};
 use serde::Serialize;
 
+use super::objects;
 use crate::protocol::{
     Day, Labels, Question, SessionId, SessionInfo, Spend, StoreError, Timestamp, TurnId,
     family::Recipient,
@@ -16,10 +17,14 @@ pub(super) fn commit(db: &mut Connection, commits: &[Arc<Commit>]) -> Result<Vec
     let results = commits.iter().map(|commit| apply(&transaction, commit)).collect::<Result<_>>()?;
     transaction.commit()?;
     if commits.iter().any(|commit| commit.facts.erases) {
-        // What was erased is still in the write-ahead log. If a reader is in the way, later commits overwrite it.
-        let _ = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
+        scrub_log(db);
     }
     Ok(results)
+}
+
+/// What was erased is still in the write-ahead log. If a reader is in the way, later commits overwrite it.
+pub(super) fn scrub_log(db: &Connection) {
+    let _ = db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |_| Ok(()));
 }
 
 fn apply(db: &Connection, Commit { session, facts }: &Commit) -> Result<Result<(), StoreError>> {
@@ -39,13 +44,18 @@ fn apply(db: &Connection, Commit { session, facts }: &Commit) -> Result<Result<(
         index_labels(db, info, &serde_json::from_str(&old_labels).unwrap_or_default())?;
     }
     if facts.erases {
-        db.execute("INSERT OR REPLACE INTO events VALUES (NULL, 0, 0, x'', 0, NULL, NULL, '', NULL)", [])?;
+        db.execute(
+            "INSERT OR REPLACE INTO events VALUES (NULL, 0, 0, x'', 0, NULL, NULL, '', NULL, NULL)",
+            [],
+        )?;
+        objects::let_go(db, key)?;
         for table in ["events", "messages", "requests", "calls", "overrides"] {
             db.prepare_cached(&format!("DELETE FROM {table} WHERE session = ?"))?.execute([key])?;
         }
     }
     facts.spend.iter().try_for_each(|spend| add_spend(db, key, info, spend))?;
     pass_dispatches(db, &info.id, facts)?;
+    objects::put(db, key, &facts.objects, &facts.shared)?;
     insert_facts(db, key, facts).map(Ok)
 }
 
@@ -99,7 +109,7 @@ fn add_spend(db: &Connection, key: i64, info: &SessionInfo, Spend { usage, cost_
 
 fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, labels: &str) -> Result<i64> {
     const COLUMNS: &str = "revision, agent, status, status_reason, queued, last_sequence, erased_through, updated_at, \
-                           wake_at, cost_usd, budget_usd, place, labels, state, goal, descendants_cost_usd, \
+                           wake_at, cost_usd, budget_usd, place, holdings, labels, state, goal, descendants_cost_usd, \
                            unfinished_children, ancestors, parent, root";
     fn marks() -> String {
         Vec::from_iter(COLUMNS.split(',').map(|_| "?")).join(", ")
@@ -123,6 +133,7 @@ fn put_session(db: &Connection, key: Option<i64>, session: &SessionRecord, label
         info.cost_usd,
         info.budget_usd,
         session.place,
+        json(&session.holdings)?,
         labels,
         session.state,
         info.goal.as_ref().map(json).transpose()?,
@@ -142,16 +153,22 @@ fn insert_facts(db: &Connection, key: i64, facts: &Facts) -> Result<()> {
             .execute(params![key, json(overrides)?])?;
     }
     for event in &facts.events {
-        db.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute(params![
-            key,
-            event.sequence,
-            event.id.map(uuid::Uuid::into_bytes),
-            event.occurred_at.unix_millis(),
-            event.turn_id.as_ref().map(TurnId::as_str),
-            event.turn_generation,
-            json(&event.kind)?,
-            event.kind.content().and_then(|content| Some(&content.unmasked.as_ref()?.0)),
-        ])?;
+        db.prepare_cached("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL)")?.execute(
+            params![
+                key,
+                event.sequence,
+                event.id.map(uuid::Uuid::into_bytes),
+                event.occurred_at.unix_millis(),
+                event.turn_id.as_ref().map(TurnId::as_str),
+                event.turn_generation,
+                json(&event.kind)?,
+                event.kind.content().and_then(|content| Some(&content.unmasked.as_ref()?.0)),
+            ],
+        )?;
+    }
+    for (sequence, snapshot) in &facts.snapshots {
+        db.prepare_cached("UPDATE events SET snapshot = ? WHERE session = ? AND sequence = ?")?
+            .execute(params![json(snapshot)?, key, sequence])?;
     }
     for message in &facts.messages {
         db.prepare_cached("INSERT INTO messages VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)

@@ -12,6 +12,7 @@
 
 #[doc(hidden)]
 pub mod checks;
+pub mod machine;
 mod rig;
 
 /// Makes a test of each [conformance](crate::testing::conformance) check, for this [`Agent`](crate::Agent).

@@ -4,29 +4,26 @@
 
 mod acp;
 mod codex;
+mod in_process;
 mod link;
 mod player;
 mod relay;
 
 use std::{
     ffi::OsString,
-    io,
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
-use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, BufReader};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use self::{link::Link, player::Player};
+use self::{in_process::InProcess, link::Link, player::Player};
 use super::Script;
 use crate::{
     harness::{Codec, Harness, McpDialect, Output, Probe},
-    machine::{Process, Spawner, Workspace},
     protocol::{
+        content::Whereabouts,
         launch::{Launch, Opening},
         settings::{Checked, Settings},
     },
@@ -42,9 +39,11 @@ impl Agent {
         Self::claude().played_by(script)
     }
 
-    /// This agent with all its settings, but with a fake in place of its CLI.
+    /// This agent with all its settings, but with a fake in place of its CLI. Its machine is a local one, with the policy
+    /// of the one that it had.
     pub fn played_by(mut self, script: Script) -> Self {
-        (self.harness, self.spawner) = (Arc::new(WithoutLogin(self.harness)), Arc::new(InProcess(script)));
+        self.driver = Arc::new(InProcess { script, is_confined: self.driver.is_confined() });
+        self.harness = Arc::new(WithoutLogin(self.harness));
         self
     }
 
@@ -111,30 +110,6 @@ async fn play(
     tokio::join!(work, link::write(lines, stdout)).0
 }
 
-struct InProcess(Script);
-
-impl Spawner for InProcess {
-    fn spawn<'a>(
-        &'a self,
-        launch: Launch,
-        _: &'a Workspace,
-        _: Duration,
-    ) -> BoxFuture<'a, io::Result<Process>> {
-        let [stdin, stdout, stderr] = [(); 3].map(|()| tokio::io::duplex(PIPE_BYTES));
-        let (script, killed) = (self.0.clone(), CancellationToken::new());
-        let lifeline = Box::new(killed.clone().drop_guard());
-        let task = AbortOnDropHandle::new(tokio::spawn(async move {
-            let home = HOME_VARIABLES.iter().find_map(|name| launch.env.get(*name)).map(PathBuf::from);
-            killed.run_until_cancelled(serve(script, home, &launch.args, (stdin.1, stdout.1, stderr.1))).await
-        }));
-        let exit = task.map(|code| {
-            Ok(code.ok().flatten().map_or("killed".into(), |code| format!("exit status: {code}")))
-        });
-        let (stdin, stdout, stderr) = (Box::new(stdin.0), Box::new(stdout.0), Box::new(stderr.0));
-        std::future::ready(Ok(Process { stdin, stdout, stderr, lifeline, exit: exit.boxed() })).boxed()
-    }
-}
-
 /// A harness's wire, but nothing of the host's login.
 struct WithoutLogin(Arc<dyn Harness>);
 
@@ -145,6 +120,18 @@ impl Harness for WithoutLogin {
 
     fn credentials<'a>(&self, _: &'a Settings) -> Vec<&'a str> {
         Vec::new()
+    }
+
+    fn model_url<'a>(&self, _: &'a Settings) -> Option<(&'a str, &'a str)> {
+        None
+    }
+
+    fn transcript(&self, native: &str) -> Option<Whereabouts> {
+        self.0.transcript(native)
+    }
+
+    fn is_scripted(&self) -> bool {
+        true
     }
 
     fn mcp_dialect(&self) -> McpDialect {

@@ -1,7 +1,15 @@
 //! Plays scripts as Claude Code runs turns: it merges waiting prompts, absorbs steers after a tool call,
 //! and keeps a transcript to resume from.
 
-use std::{collections::VecDeque, fs, future::pending, io::Write, mem, path::PathBuf, time::Duration};
+use std::{
+    collections::VecDeque,
+    fs,
+    future::pending,
+    io::Write,
+    mem,
+    path::{Component, PathBuf},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -201,6 +209,16 @@ impl<'a, E: AsyncWrite + Unpin> Player<'a, E> {
                 Step::Background(span) => {
                     self.task_end = Instant::now().checked_add(span);
                     self.report_tasks().await;
+                }
+                // A message must not make it write elsewhere.
+                Step::Write(path, text)
+                    if path.components().all(|part| matches!(part, Component::Normal(_))) =>
+                {
+                    let path = self.script.dir.join(path);
+                    let _ = path
+                        .parent()
+                        .map_or(Ok(()), fs::create_dir_all)
+                        .and_then(|()| fs::write(&path, text));
                 }
                 Step::Exit(code) => return End::Exit(code),
                 Step::Stdout(line) => self.link.emit(line).await,

@@ -35,6 +35,8 @@ enum Action {
     AgentReads,
     SessionReads,
     Agent(Move),
+    /// Well, or not.
+    JobEnds(bool),
     ToolEnds,
     ToolDefers,
     /// For one of the calls that have run, which may or may not want it.
@@ -71,6 +73,7 @@ fn action() -> impl Strategy<Value = Action> {
             30 => (1..8_u8).prop_map(Action::Flow),
             9 => prop::sample::select(vec![Action::Store, Action::AgentReads, Action::SessionReads]),
             24 => moves.prop_map(Action::Agent),
+            2 => prop::bool::weighted(0.7).prop_map(Action::JobEnds),
             4 => Just(Action::ToolEnds),
     3 => Just(Action::ToolDefers),
     3 => any::<usize>().prop_map(Action::ResultComes),
@@ -90,8 +93,8 @@ proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn the_promises_hold_whatever_happens(actions in vec(action(), 1..250)) {
-        let mut world = World::new();
+    fn the_promises_hold_whatever_happens(actions in vec(action(), 1..250), has_files in any::<bool>()) {
+        let mut world = World::new(has_files);
         actions.into_iter().for_each(|action| world.act(action));
         world.finish();
         promises::check(&world.disk, &world.tool_runs);

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     protocol::{
         Amendment, Decision, EventKind, MessageId, Mode, RequestOutcome, Status, Timestamp, TurnId,
+        content::{Done, Hash, Job, Task},
         frame::{Call, CallResult, Grant},
     },
     state::{AgentOp, Command, Conversation, Demand, Effect, Input, Recovery, Step},
@@ -28,6 +29,7 @@ pub(super) struct World {
     agent: Option<(u64, Agent)>,
     /// `None` if it has been lost.
     transcript: Option<Transcript>,
+    job: Option<Job>,
     armed: Option<TurnId>,
     running_tools: Vec<Call>,
     now: Timestamp,
@@ -35,9 +37,10 @@ pub(super) struct World {
 }
 
 impl World {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(has_files: bool) -> Self {
         Self {
-            disk: Disk::default(),
+            disk: Disk { has_files, ..Disk::default() },
+            job: None,
             tool_runs: Vec::new(),
             session: None,
             committing: None,
@@ -96,6 +99,7 @@ impl World {
                     agent.play(play, self.transcript.get_or_insert_default(), self.armed.as_ref(), unique);
                 }
             }
+            Action::JobEnds(is_done) => self.end_job(is_done),
             Action::ToolEnds => self.end_tool(),
             Action::ToolDefers => {
                 if let Some(call) = self.running_tools.pop() {
@@ -155,7 +159,7 @@ impl World {
         if self.session.as_ref().is_some_and(|session| session.demand() == Demand::Waiting) {
             self.input(Input::SlotGranted(None));
         }
-        [Action::Store, Action::AgentReads, Action::SessionReads]
+        [Action::Store, Action::JobEnds(true), Action::AgentReads, Action::SessionReads]
             .into_iter()
             .for_each(|action| self.act(action));
     }
@@ -182,7 +186,7 @@ impl World {
             .filter(|_| lands)
             .into_iter()
             .for_each(|it| self.disk.store(it));
-        (self.session, self.agent, self.armed, self.running_tools) = Default::default();
+        (self.session, self.agent, self.job, self.armed, self.running_tools) = Default::default();
         self.pass_time(self.now);
     }
 
@@ -220,7 +224,26 @@ impl World {
         }
     }
 
+    /// Every other collect finds that the host has changed the files too, so that a materialize must follow.
+    fn end_job(&mut self, is_done: bool) {
+        let Some(Job { number, task, mut holdings, .. }) = self.job.take() else { return };
+        match task {
+            Task::Collect(_) if self.counter.is_multiple_of(2) => {
+                holdings.user = Some(Hash([self.counter as u8; 32]))
+            }
+            Task::Materialize { .. } => holdings.disk.user = holdings.user,
+            _ => {}
+        }
+        let result = is_done.then(|| Done { holdings, ..Done::default() }).ok_or("the disk failed".into());
+        self.input(Input::JobEnded(number, result.into()));
+    }
+
     fn follow_through(&mut self) {
+        let stored = self.disk.last.as_ref().map_or(0, |last| last.session.revision);
+        if let Some(job) = self.session.as_mut().and_then(|session| session.take_job(stored)) {
+            assert!(!job.is_alone || self.agent.is_none(), "a job takes a machine for empty that is not");
+            self.job = Some(job);
+        }
         let Some(session) = self.session.as_mut().filter(|_| self.committing.is_none()) else { return };
         let holds_slot = !matches!(session.demand(), Demand::Nothing | Demand::Waiting);
         assert!(!holds_slot || session.deadline().is_some(), "a process has no deadline");
@@ -277,7 +300,7 @@ impl World {
                 }
                 Told::Start { can_resume: self.transcript.is_some() }
             }
-            AgentOp::Prompt { wire, retold, recap, messages } => {
+            AgentOp::Prompt { wire, retold, recap, messages, .. } => {
                 let row = |sequence| {
                     self.disk.messages.iter().find(|it| it.accepted == sequence).expect("it is not stored")
                 };
