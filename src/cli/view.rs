@@ -110,6 +110,18 @@ impl View {
             EventKind::Paused { reason, terminal: false, .. } => {
                 self.line(NOTICE, &format!("‖ the session is paused: {reason}"))
             }
+            EventKind::WorkspaceSynced { report, .. } => {
+                let conflicts = report
+                    .conflicts
+                    .iter()
+                    .map(|it| format!("! both sides changed {}; nothing is lost", it.path));
+                let skipped =
+                    report.skipped.iter().map(|it| format!("! {} was not stored: {}", it.path, it.reason));
+                conflicts.chain(skipped).for_each(|line| self.line(NOTICE, &line));
+            }
+            EventKind::WorkspaceReset { .. } => {
+                self.line(NOTICE, "! its disk was lost, and the stored files are put back")
+            }
             EventKind::TurnFailed { failure, .. } => self.line(BAD, &format!("✗ {failure}")),
             EventKind::TurnCancelled { reason, .. }
             | EventKind::TurnSuperseded { reason, .. }

@@ -79,7 +79,7 @@ impl Builder {
     }
 
     /// Whether the unfinished work of all sessions goes on by itself, as it does by default. If not, only
-    /// sessions that this program uses are woken, and there are neither spares nor retention.
+    /// sessions that this program uses are woken, and there are no spares, no retention and no `disk_ttl`.
     pub fn wake_all(mut self, wake_all: bool) -> Self {
         self.settings.wake_all = wake_all;
         self

@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::{
     Files,
-    files::{STEP_BYTES, name_of},
+    files::{STEP_BYTES, managed, name_of},
 };
 use crate::{
     machine::sync::Node,
@@ -78,19 +78,24 @@ impl FileEdit {
             names if names.len() == MAX_DEPTH && kind == FileKind::Directory => {
                 return Err(Error::InvalidPath("is over 64 levels deep"));
             }
-            _ if !is_removal && (session.agent.is_some() || session.info().await?.is_none()) => {
-                session.amend(Amendment::default()).await?
-            }
             _ => {}
         }
-        let max_size =
-            if kind == FileKind::Link { MAX_LINK_BYTES } else { files.owner().await?.1.max_file_size };
-        let content = match source.into_reader(&session.runtime.hub.settings.data_dir, kind, max_size).await?
-        {
+        let (hub, is_new) = (&session.runtime.hub, !is_removal && session.info().await?.is_none());
+        let limits = if is_new {
+            managed(&hub.agent(session.agent.as_deref())?.settings.files)?
+        } else {
+            files.owner().await?.1
+        };
+        let max_size = if kind == FileKind::Link { MAX_LINK_BYTES } else { limits.max_file_size };
+        let content = match source.into_reader(&hub.settings.data_dir, kind, max_size).await? {
             Some((_, size)) if size > max_size => return Err(Error::FileTooLarge(max_size)),
             content => content.map(|(reader, size)| (kind, reader, size)),
         };
-        files.owner().await?;
+        if is_new && !condition(None) {
+            return Err(Error::FileChanged);
+        } else if is_new || session.agent.is_some() {
+            session.amend(Amendment::default()).await?;
+        }
         let (name, missing, removed) =
             (name_of(&path), Error::UnknownFile(shown(&path)), Arc::new(parking_lot::Mutex::new(None)));
         let seen = removed.clone();
@@ -105,11 +110,8 @@ impl FileEdit {
                 _ => Ok(()),
             }
         };
-        let now = session
-            .runtime
-            .hub
-            .edit_file(&session.seat, (parsed, shown(&path)), content, Arc::new(precondition))
-            .await?;
+        let now =
+            hub.edit_file(&session.seat, (parsed, shown(&path)), content, Arc::new(precondition)).await?;
         Ok(now.or(*removed.lock()).ok_or_else(|| Error::UnknownFile(shown(&path)))?.info(name_of(&path)))
     }
 }

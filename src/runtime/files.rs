@@ -14,7 +14,7 @@ use crate::{
     protocol::{
         Error, FileInfo, Result,
         files::{FilePath, shown},
-        settings::FileLimits,
+        settings::{FileLimits, FileSettings},
     },
     store::{FileOwner, Moment},
 };
@@ -118,10 +118,7 @@ impl Files {
 
     pub(super) async fn owner(&self) -> Result<(FileOwner, FileLimits)> {
         let (owner, agent) = self.session.runtime.hub.file_owner(self.session.id()).await?;
-        match agent.map(|agent| &agent.settings.files) {
-            Some(files) if !files.is_managed() => Err(Error::NotManaged),
-            files => Ok((owner, files.map(|files| files.limits).unwrap_or_default())),
-        }
+        Ok((owner, agent.map(|agent| managed(&agent.settings.files)).transpose()?.unwrap_or_default()))
     }
 
     /// With the session's era.
@@ -148,4 +145,8 @@ impl Files {
 
 pub(super) fn name_of(path: &Path) -> OsString {
     path.file_name().unwrap_or_default().into()
+}
+
+pub(super) fn managed(files: &FileSettings) -> Result<FileLimits> {
+    files.is_managed().then_some(files.limits).ok_or(Error::NotManaged)
 }
