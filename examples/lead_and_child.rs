@@ -32,10 +32,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
             EventKind::AgentMessageCompleted { text, .. } => println!("lead: {text}"),
             EventKind::TurnFailed { failure, .. } => return Err(failure.clone().into()),
             EventKind::StatusChanged { status: Status::Idle, .. } => {
-                // An idle session has a reason only while it has children at work.
                 let info = session.info().await?;
                 if info
-                    .is_some_and(|it| it.status_reason.is_none() && Some(it.last_sequence) == event.sequence)
+                    .is_some_and(|it| it.unfinished_children == 0 && Some(it.last_sequence) == event.sequence)
                 {
                     break;
                 }

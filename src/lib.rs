@@ -55,6 +55,8 @@ mod actors;
 
 mod runtime;
 
+pub mod wrapper;
+
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -80,7 +82,10 @@ pub use crate::{
         Agent, Builder, Events, FileEdit, Files, Message, Outgoing, Pending, Runtime, Session, Sessions,
         Steer,
     },
-    tools::{AuthNeeded, OutcomeUnknown, Tool, ToolCall, ToolError, ToolOutput},
+    tools::{
+        AuthNeeded, BridgeError, CallRecord, OutcomeUnknown, Tool, ToolBridge, ToolCall, ToolError,
+        ToolOutput, ToolResult, ToolUse,
+    },
 };
 
 #[cfg(doctest)]

@@ -52,6 +52,8 @@ enum Command {
     Serve(serve::Args),
     #[command(flatten)]
     Operate(operate::Command),
+    /// Be the wrapper of @nhtio/adk's claude_code_cli battery, on stdio
+    Wrapper,
     /// Print the OpenAPI document of the HTTP API
     Openapi,
     /// Print a shell's completions
@@ -101,6 +103,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Exit {
         Command::Chat(target) => chat::chat(config, &target).await,
         Command::Serve(args) => serve::serve(config, &args).await,
         Command::Operate(command) => command.run(config).await,
+        Command::Wrapper => be_wrapper().await,
         Command::Openapi => terminal::print(&format!("{:#}", steerage::server::openapi())).map(|()| 0),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -111,4 +114,16 @@ async fn dispatch(Cli { config, command }: Cli) -> Exit {
         Command::DemoAgent(_) => Ok(serve_stdio(demo::script()).await),
         Command::DemoHost { data_dir } => demo::be_doomed_host(&data_dir).await,
     }
+}
+
+async fn be_wrapper() -> Exit {
+    let terminal::Signals { mut interrupt, mut terminate } = terminal::Signals::catch()?;
+    let stop = async {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    };
+    let served = steerage::wrapper::serve_stdio(stop).await;
+    Ok(served
+        .inspect_err(|error| terminal::note(terminal::BAD, &format!("error: {error}\n")))
+        .is_err()
+        .into())
 }

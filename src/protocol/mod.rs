@@ -31,6 +31,8 @@ pub(crate) mod schema;
 pub(crate) mod settings;
 pub(crate) mod text;
 
+pub mod wire;
+
 pub use cursor::{Cursor, Entry, History};
 pub(crate) use depth::storable;
 pub use error::{Error, Result, StoreError};

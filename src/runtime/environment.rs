@@ -20,11 +20,11 @@ const INHERITED: [&str; 10] = [
 /// Programs read these in either case.
 const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
-pub(super) fn of_this_process() -> Variables {
+pub(crate) fn of_this_process() -> Variables {
     std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect()
 }
 
-pub(super) fn of_agent(
+pub(crate) fn of_agent(
     settings: &Settings,
     pass_env: &[String],
     harness: &dyn Harness,

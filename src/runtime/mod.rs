@@ -6,7 +6,7 @@ mod calls;
 mod check;
 mod check_files;
 mod diagnosis;
-mod environment;
+pub(crate) mod environment;
 mod events;
 mod file_edit;
 mod files;

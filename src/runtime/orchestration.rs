@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Runtime, Session};
 use crate::{
+    harness::McpDialect,
     orchestration::{Caller, Wait, WaitResult, session_tools},
     protocol::{Actor, Error, Goal, GoalChange, Result, policy::Policy},
     state::Command,
@@ -36,7 +37,7 @@ impl Runtime {
                     .expect("the session tools are valid"),
             )
         });
-        answer_outsider(toolbox.clone(), message).await
+        answer_outsider(toolbox.clone(), McpDialect::DOOR, message).await
     }
 }
 

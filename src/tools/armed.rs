@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
-use super::{AuthNeeded, OutcomeUnknown, ToolCall, ToolOutput, Toolbox, toolbox::Checked};
+use super::{AuthNeeded, OutcomeUnknown, ToolCall, ToolError, ToolOutput, Toolbox, toolbox::Checked};
 use crate::{
     protocol::{
         CallId, Labels, MAX_MESSAGE_BYTES, SessionId, TurnId,
@@ -31,10 +31,12 @@ pub(crate) trait CallLog: Send + Sync {
     fn begin(&self, turn_id: &TurnId, call: Call, needs_approval: bool) -> BoxFuture<'static, Verdict>;
 
     /// Waits for a result that comes from elsewhere than the tool's function.
-    fn result_of(&self, call_id: CallId) -> BoxFuture<'static, Verdict>;
+    fn result_of(&self, _call_id: CallId) -> BoxFuture<'static, Verdict> {
+        std::future::pending().boxed()
+    }
 
     /// Records a step of a call that nothing waits for.
-    fn note(&self, step: Input);
+    fn note(&self, _step: Input) {}
 
     fn end(&self, call_id: CallId, result: CallResult) -> BoxFuture<'static, ()>;
 }
@@ -44,6 +46,9 @@ const BARRIER_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Stores the agent's `hot_paths`, so that a tool sees what has just been written there.
 pub(crate) type Barrier = Box<dyn Fn() -> BoxFuture<'static, crate::protocol::Result<()>> + Send + Sync>;
+
+pub(crate) type Executor =
+    Box<dyn Fn(Call) -> BoxFuture<'static, Result<ToolOutput, ToolError>> + Send + Sync>;
 
 /// A turn for which calls are taken. A call keeps the one that was armed when it arrived.
 pub(crate) struct ArmedTurn {
@@ -57,9 +62,27 @@ pub(crate) struct ArmedTurn {
     pub ended: CancellationToken,
     pub log: Arc<dyn CallLog>,
     pub barrier: Option<Barrier>,
+    /// Runs each call in place of its tool's own function.
+    pub executor: Option<Executor>,
 }
 
 impl ArmedTurn {
+    /// One that is no session's.
+    pub(super) fn apart(log: Arc<dyn CallLog>, calls: u32, ended: CancellationToken) -> Self {
+        Self {
+            session_id: SessionId::unchecked(""),
+            turn_id: TurnId::unchecked(""),
+            metadata: Arc::default(),
+            labels: Arc::default(),
+            span: Span::current(),
+            calls_left: calls.into(),
+            ended,
+            log,
+            barrier: None,
+            executor: None,
+        }
+    }
+
     /// Takes a call to its result, or to the error that the model is told.
     pub(super) async fn call(
         &self,
@@ -172,7 +195,11 @@ impl ArmedTurn {
             labels: self.labels.clone(),
             timeout: *timeout,
         };
-        let running = AssertUnwindSafe(async { (tool.handler)(input, context).await }).catch_unwind();
+        let run = || match &self.executor {
+            Some(executor) => executor(Call { id: context.id, name: name.clone(), input }),
+            None => (tool.handler)(input, context),
+        };
+        let running = AssertUnwindSafe(async { run().await }).catch_unwind();
         match tokio::time::timeout(*timeout, running.instrument(self.span.clone())).await {
             Ok(Ok(Ok(output))) if output.is_deferred && !tool.is_deferrable => {
                 Err(CallResult::unknown("The tool deferred its result, but is not declared deferrable."))

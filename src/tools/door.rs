@@ -41,6 +41,7 @@ use crate::{
 const MAX_UNREAD_MESSAGES: usize = 2 * MAX_CONNECTIONS;
 /// How long a connection may stay without showing the token.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a long call shows its client that it is alive.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const CANCELLED: &str = "notifications/cancelled";
@@ -48,7 +49,7 @@ const CANCELLED: &str = "notifications/cancelled";
 /// Dropping it closes every connection.
 pub(crate) struct Door {
     shared: Arc<Shared>,
-    _listening: Listening,
+    listening: Listening,
 }
 
 struct Shared {
@@ -76,7 +77,7 @@ impl Door {
         });
         let attended = shared.clone();
         let listening = listen(listener, move |socket| attend(socket, attended.clone()));
-        Ok((Self { shared, _listening: listening }, messages))
+        Ok((Self { shared, listening }, messages))
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -88,12 +89,20 @@ impl Door {
     }
 
     /// Answers a request that came in. The door cannot carry any other message out.
-    pub(crate) fn reply(&self, mut message: Value) {
-        let id = message["id"].as_u64().filter(|_| message.get("method").is_none());
-        if let Some((theirs, client)) = id.and_then(|id| self.shared.waiting.lock().remove(&id)) {
-            message["id"] = theirs;
-            let _ = client.send(message);
-        }
+    pub(crate) fn reply(&self, message: Value) {
+        self.shared.reply(message);
+    }
+
+    /// Does the same, and does not keep the door open.
+    pub(super) fn replier(&self) -> impl Fn(Value) + Send + Sync + use<> {
+        let shared = self.shared.clone();
+        move |message| shared.reply(message)
+    }
+
+    /// Unlike a drop, it returns only once the port is free.
+    pub(super) async fn close(self) {
+        self.listening.abort();
+        let _ = self.listening.await;
     }
 }
 
@@ -119,6 +128,14 @@ async fn attend(socket: TcpStream, shared: Arc<Shared>) {
 }
 
 impl Shared {
+    fn reply(&self, mut message: Value) {
+        let id = message["id"].as_u64().filter(|_| message.get("method").is_none());
+        if let Some((theirs, client)) = id.and_then(|id| self.waiting.lock().remove(&id)) {
+            message["id"] = theirs;
+            let _ = client.send(message);
+        }
+    }
+
     fn refusal(&self, headers: &HeaderMap) -> Option<(StatusCode, &'static str)> {
         let value = |name| headers.get(name).map_or(&[][..], |value| value.as_bytes());
         let offered = value(header::AUTHORIZATION).strip_prefix(b"Bearer ").unwrap_or_default();
@@ -141,8 +158,11 @@ impl Shared {
         }
         let accept = request.headers().get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
         let takes_stream = accept.is_some_and(|accept| accept.contains("text/event-stream"));
-        let Ok(body) = to_bytes(Body::new(request.into_body()), MAX_LINE_BYTES).await else {
-            return StatusCode::PAYLOAD_TOO_LARGE.into_response();
+        let body = match timeout(BODY_TIMEOUT, to_bytes(Body::new(request.into_body()), MAX_LINE_BYTES)).await
+        {
+            Ok(Ok(body)) => body,
+            Ok(Err(_)) => return StatusCode::PAYLOAD_TOO_LARGE.into_response(),
+            Err(_) => return StatusCode::REQUEST_TIMEOUT.into_response(),
         };
         let Ok(mut message @ Value::Object(_)) = serde_json::from_str(&ndjson::repair(&body)) else {
             let error = json!({"code": -32700, "message": "the body is no JSON object"});

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::protocol::{CallId, Image, Labels, SessionId, TurnId, policy::Reach};
+use crate::protocol::{CallId, Image, Labels, SessionId, TurnId, policy::Reach, wire::BridgedTool};
 
 /// Any error. The model is given its message.
 pub type ToolError = Box<dyn std::error::Error + Send + Sync>;
@@ -112,6 +112,13 @@ impl Tool {
     /// off is then run again, where otherwise the agent is told that its outcome is unknown.
     pub fn idempotent(self) -> Self {
         Self { is_idempotent: true, ..self }
+    }
+
+    /// One with no function of its own.
+    pub(super) fn declared(BridgedTool { name, description, input_schema }: BridgedTool) -> Self {
+        Self::with_schema(name, description, input_schema.into(), async |_: Value, _| {
+            Err::<ToolOutput, _>("Nothing runs this tool.".into())
+        })
     }
 
     pub(crate) fn advising(self, advice: &'static str) -> Self {

@@ -11,6 +11,7 @@ use crate::protocol::{
     schema::compile_schema,
     settings::{ToolTraits, is_plain_name},
     text,
+    wire::BridgedTool,
 };
 
 /// Model APIs take 64 bytes, and agents add a prefix of 11.
@@ -30,6 +31,39 @@ pub(super) struct Checked {
 
 impl Toolbox {
     pub(crate) fn new(tools: Vec<Tool>, policy: &Policy, default_timeout: Duration) -> Result<Self, String> {
+        match tools.iter().find(|tool| !is_host_tool_name(&tool.name)) {
+            Some(Tool { name, .. }) => Err(format!("the name {name:?} is reserved; choose another")),
+            None => Self::checked(tools, policy, default_timeout),
+        }
+    }
+
+    /// Tools that a turn's executor runs. With no policy, no name is reserved.
+    pub(super) fn declared(
+        tools: impl IntoIterator<Item = BridgedTool>,
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        Self::checked(
+            tools.into_iter().map(|tool| Tool::declared(tool).timeout(timeout)).collect(),
+            &Policy::default(),
+            timeout,
+        )
+    }
+
+    /// Tools to list as they are, whose calls go elsewhere.
+    pub(crate) fn listing(tools: Vec<BridgedTool>) -> Self {
+        let unchecked = |tool| {
+            let validator = jsonschema::validator_for(&true.into()).ok()?;
+            Some(Arc::new(Checked {
+                tool: Tool::declared(tool),
+                timeout: Duration::MAX,
+                ruling: Ruling::Deny,
+                validator,
+            }))
+        };
+        Self { tools: tools.into_iter().filter_map(unchecked).collect() }
+    }
+
+    fn checked(tools: Vec<Tool>, policy: &Policy, default_timeout: Duration) -> Result<Self, String> {
         let mut toolbox = Self { tools: Vec::new() };
         for tool in tools {
             let name = &tool.name;
@@ -38,8 +72,8 @@ impl Toolbox {
                     "{name:?} is no tool name; use 1 to 53 ASCII letters, digits, `_` and `-`"
                 ));
             }
-            if !is_host_tool_name(name) || toolbox.has(name) {
-                return Err(format!("the name {name:?} is taken or reserved; choose another"));
+            if toolbox.has(name) {
+                return Err(format!("the name {name:?} is taken; choose another"));
             }
             if tool.timeout.is_some_and(|timeout| timeout < Duration::from_millis(1)) {
                 return Err(format!("tool {name:?}: its timeout must be at least 1ms"));

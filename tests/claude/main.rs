@@ -8,6 +8,7 @@ mod isolation;
 mod parking;
 mod restart;
 mod settings;
+mod standalone;
 mod steering;
 mod tools;
 

@@ -4,6 +4,7 @@
 pub mod family;
 pub mod http;
 pub mod process;
+pub mod wrapper;
 
 use std::{
     collections::{HashMap, HashSet},

@@ -207,3 +207,17 @@ async fn the_official_mcp_client_starts_a_session_and_waits_on_it() {
         "11 tools; echo: hi\n"
     );
 }
+
+#[tokio::test]
+async fn the_official_mcp_client_calls_a_closure_through_the_standalone_bridge() {
+    let (rig, tool) = (
+        Rig::new(Script::new()).await,
+        steerage::wire::BridgedTool::new("add", "Adds", serde_json::json!({"type": "object"})),
+    );
+    let bridge = steerage::ToolBridge::create([tool]).await.unwrap();
+    let record = bridge.arm(async |_| Ok("ran"), 10);
+    let words = ["node", &format!("{ROOT}/tests/mcp/bridge.ts"), bridge.mcp_config_path().to_str().unwrap()];
+    assert_eq!(succeed(&mut rig.command(&words)).await, "add ran 10 times\n");
+    let ran = record.tool_results().iter().filter(|result| result.content == "ran").count();
+    assert_eq!((record.tool_uses().len(), record.tool_results().len(), ran), (50, 50, 10));
+}

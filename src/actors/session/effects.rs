@@ -137,6 +137,7 @@ impl Session {
             ended: CancellationToken::new(),
             log: Arc::new(self.myself.clone()),
             barrier: self.barrier(),
+            executor: None,
         }));
         Ok(())
     }
