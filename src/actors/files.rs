@@ -7,12 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Hub, Letter, Profile, Seat, session::read_recap};
 use crate::{
-    machine::sync::{Node, SyncError, Synced, Vault},
+    machine::sync::{Change, Node, Precondition, SyncError, Synced, Vault},
     protocol::{
         Error, FileKind, Result, Rewound, SessionId, Status, TurnId,
         content::{Extent, Holdings, Snapshot},
         family::Birth,
         files::FilePath,
+        settings::FileLimits,
     },
     state::{Command, Edit, FileCommand, Fork, Receipt, Rewind, recap::Scope},
     store::{FileOwner, Moment},
@@ -22,9 +23,6 @@ use crate::{
 const EDIT_PATIENCE: Duration = Duration::from_mins(1);
 /// A command on files is missed only if a sync began just before it.
 const MAX_TRIES: usize = 100;
-
-/// Is given what is at the path now, and refuses the edit or lets it go on.
-pub(crate) type Precondition = Arc<dyn Fn(Option<Node>) -> Result<()> + Send + Sync>;
 
 impl Hub {
     pub(crate) async fn file_owner(&self, session: &SessionId) -> Result<(FileOwner, Option<&Arc<Profile>>)> {
@@ -69,21 +67,18 @@ impl Hub {
     }
 
     async fn order_files(&self, seat: &Arc<Seat>, command: FileCommand) -> Result<bool> {
-        Ok(self
-            .submit(seat, Letter { command: Command::Files(command), agent: None, may_repeat: false })
-            .await?
-            == Receipt::Done)
+        Ok(self.submit(seat, Letter::of(Command::Files(command))).await? == Receipt::Done)
     }
 
-    /// Stores `content` at the path, or with none removes what is there. It gives what is there then.
+    /// Stores `content` at the path, or with none removes what is there. It gives what is there then, or else what was.
     pub(crate) async fn edit_file(
         &self,
         seat: &Arc<Seat>,
-        (path, shown): (FilePath, String),
+        path: FilePath,
         content: Option<(FileKind, Box<dyn Read + Send>, u64)>,
-        precondition: Precondition,
+        (precondition, limits): (Precondition, FileLimits),
     ) -> Result<Option<Node>> {
-        let era = self.file_owner(seat.id()).await?.0.era;
+        let (era, is_host, shown) = (self.file_owner(seat.id()).await?.0.era, path.is_host, path.to_string());
         let store_content = move |vault: &mut Vault| {
             let node = content.map(|(kind, content, size)| match kind {
                 FileKind::Directory => vault.put_dir(&Default::default()),
@@ -92,32 +87,22 @@ impl Hub {
             Ok((node.transpose()?, vault.finish()?))
         };
         let (node, content) = self.in_vault((seat.id(), era), store_content).await?;
+        let change = Arc::new(Change { names: path.names, node, precondition, limits });
         let _turn = seat.editing.lock().await;
         for _ in 0..MAX_TRIES {
             let _ = timeout(EDIT_PATIENCE, self.files_at_rest(seat)).await.map_err(|_| Error::Busy)??;
-            let (is_host, names, precondition) = (path.is_host, path.names.clone(), precondition.clone());
-            let from = self.file_owner(seat.id()).await?.0.holdings.mount(is_host);
-            let replace = move |vault: &mut Vault| {
-                let found = vault.find(from, &names)?.and_then(|found| precondition(found).map(|()| found));
-                let Ok(found) = found else { return Ok(found.map(|found| (found, from, Vec::new()))) };
-                // A directory that is there already keeps what is in it.
-                let node = node
-                    .map(|node| found.filter(|it| it.as_dir().and(node.as_dir()).is_some()).unwrap_or(node));
-                Ok(Ok((
-                    node,
-                    if node == found { from } else { vault.replace(from, &names, node)? },
-                    vault.finish()?,
-                )))
-            };
-            let (now, to, dirs) = self.in_vault((seat.id(), era), replace).await??;
-            let (objects, path) = ([&content[..], &dirs].concat(), shown.clone());
-            let edit = Edit { era, is_host, from, to, objects, path, is_removal: node.is_none() };
+            let (from, change) =
+                (self.file_owner(seat.id()).await?.0.holdings.mount(is_host), change.clone());
+            let changed = self.in_vault((seat.id(), era), move |vault| vault.edit(from, &change)).await??;
+            let (to, objects) = (changed.root, [&content[..], &changed.objects].concat());
+            let edit =
+                Edit { era, is_host, from, to, objects, path: shown.clone(), is_removal: node.is_none() };
             if from == to || self.order_files(seat, FileCommand::Edit(edit.into())).await? {
-                // So that an agent which is at work finds it.
-                let _ =
-                    timeout(if is_host { EDIT_PATIENCE } else { Duration::ZERO }, self.files_at_rest(seat))
-                        .await;
-                return Ok(now);
+                if is_host {
+                    // So that an agent which is at work finds it.
+                    let _ = timeout(EDIT_PATIENCE, self.files_at_rest(seat)).await;
+                }
+                return Ok(changed.after.or(changed.before));
             }
         }
         Err(Error::Busy)
@@ -204,12 +189,11 @@ impl Hub {
             source: source.id().clone(),
             before_turn_id,
         };
-        let letter = |command| Letter { command, agent: None, may_repeat: false };
-        if self.submit(copy, letter(Command::Fork(fork.into()))).await? != Receipt::Done {
+        if self.submit(copy, Letter::of(Command::Fork(fork.into()))).await? != Receipt::Done {
             return Err(Error::SessionExists(copy.id().clone()));
         } else if self.store.file_owner(source.id()).await?.is_none_or(|owner| owner.era != era) {
             // Its files may have been freed before the copy held them.
-            self.erase(copy, letter(Command::Erase { if_idle_since: None })).await?;
+            self.erase(copy, Letter::of(Command::Erase { if_idle_since: None })).await?;
             return Err(Error::UnknownSession(source.id().clone()));
         }
         Ok(())

@@ -154,10 +154,7 @@ impl Hub {
         let mut left = self.children(id).await?;
         while let Some(child) = left.pop() {
             child.mailbox.ring();
-            match self
-                .post(&child, Letter { command: Command::Kin(Kin::Peek), agent: None, may_repeat: false })
-                .await
-            {
+            match self.post(&child, Letter::of(Command::Kin(Kin::Peek))).await {
                 Ok(_) | Err(Error::UnknownSession(_)) => left.extend(self.children(child.id()).await?),
                 Err(error) => return Err(error),
             }
@@ -204,8 +201,7 @@ impl Hub {
     pub(crate) async fn erase(&self, seat: &Arc<Seat>, letter: Letter) -> Result<()> {
         self.submit(seat, letter).await?;
         for child in self.children(seat.id()).await? {
-            let letter =
-                Letter { command: Command::Erase { if_idle_since: None }, agent: None, may_repeat: false };
+            let letter = Letter::of(Command::Erase { if_idle_since: None });
             Box::pin(self.erase(&child, letter)).await?;
         }
         self.sweep().await

@@ -25,6 +25,13 @@ pub(crate) struct Letter {
     pub may_repeat: bool,
 }
 
+impl Letter {
+    /// One that names no agent and brings no message.
+    pub(super) fn of(command: Command) -> Self {
+        Self { command, agent: None, may_repeat: false }
+    }
+}
+
 struct Entry {
     letter: Letter,
     reply: oneshot::Sender<Result<Receipt>>,

@@ -26,7 +26,7 @@ pub(super) async fn run(hub: Arc<Hub>) {
 async fn enforce_retention(hub: &Hub) {
     let Some(retention) = hub.settings.retention else { return };
     let erase = |id, cutoff| async move {
-        hub.submit(&hub.seat(id), letter(Command::Erase { if_idle_since: Some(cutoff) })).await?;
+        hub.submit(&hub.seat(id), Letter::of(Command::Erase { if_idle_since: Some(cutoff) })).await?;
         hub.sweep().await
     };
     regularly(retention, |cutoff, after| hub.store.idle_since(cutoff, after, PAGE_SESSIONS), erase).await;
@@ -36,7 +36,7 @@ async fn drop_disks(hub: &Hub, agent: &Profile) {
     let find = |cutoff, after| hub.store.unused_disks(&agent.name, cutoff, after, PAGE_SESSIONS);
     let drop_disk = |id, unused_since| async move {
         let seat = hub.seat(id);
-        hub.submit(&seat, letter(Command::Files(FileCommand::DropDisk { unused_since }))).await?;
+        hub.submit(&seat, Letter::of(Command::Files(FileCommand::DropDisk { unused_since }))).await?;
         hub.files_at_rest(&seat).await.map(drop)
     };
     regularly(agent.settings.files.limits.disk_ttl, find, drop_disk).await;
@@ -68,8 +68,4 @@ async fn regularly<F: Future<Output = Result<()>>>(
         }
         tokio::time::sleep((span / 2).min(Duration::from_hours(1))).await;
     }
-}
-
-fn letter(command: Command) -> Letter {
-    Letter { command, agent: None, may_repeat: false }
 }

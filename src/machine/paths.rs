@@ -11,6 +11,7 @@ use crate::protocol::FileKind;
 
 /// Bounds the steps in resolving a path, and so ends a loop of links.
 const MAX_STEPS: u32 = 256;
+const MAX_OPEN_DIRS: usize = 32;
 
 /// Where a write to a path of this host's would land, even if its last parts, or the target of its link, do not exist.
 pub(crate) fn resolve(path: &Path) -> Option<PathBuf> {
@@ -77,12 +78,40 @@ pub(super) fn write_below(
     kind: FileKind,
     content: &mut dyn io::Read,
 ) -> io::Result<()> {
-    let make = |dir: Box<dyn Dir>, name| {
+    let below = make_dirs(&*top, path.parent().unwrap_or(path))?;
+    below.unwrap_or(top).write(path.file_name().unwrap_or_default(), kind, content)
+}
+
+/// Opens each directory of a relative path, and first makes it if it is missing. Gives the last.
+pub(super) fn make_dirs(top: &dyn Dir, path: &Path) -> io::Result<Option<Box<dyn Dir>>> {
+    path.iter().try_fold(None, |last: Option<Box<dyn Dir>>, name| {
+        let dir = last.as_deref().unwrap_or(top);
         dir.open(name)
             .or_else(|_| dir.write(name, FileKind::Directory, &mut io::empty()).and_then(|()| dir.open(name)))
-    };
-    let dir = path.parent().into_iter().flatten().try_fold(top, make)?;
-    dir.write(path.file_name().unwrap_or_default(), kind, content)
+            .map(Some)
+    })
+}
+
+/// Removes all that is in a directory. What is deep is first moved to the top, so that no tree is too deep for the stack.
+pub(super) fn empty(top: &dyn Dir) -> io::Result<()> {
+    while empty_near(top, top, "".as_ref())? {}
+    Ok(())
+}
+
+/// Says whether it has moved anything to the top.
+fn empty_near(top: &dyn Dir, dir: &dyn Dir, path: &Path) -> io::Result<bool> {
+    let mut has_moved = false;
+    for Entry { name, kind, .. } in dir.list()? {
+        if kind == Some(FileKind::Directory) && path.iter().count() == MAX_OPEN_DIRS {
+            top.rename(&path.join(name), format!("{:032x}", rand::random::<u128>()).as_ref())?;
+            has_moved = true;
+            continue;
+        } else if kind == Some(FileKind::Directory) {
+            has_moved |= empty_near(top, &*dir.open(&name)?, &path.join(&name))?;
+        }
+        unless_missing(dir.remove(&name))?;
+    }
+    Ok(has_moved)
 }
 
 pub(super) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

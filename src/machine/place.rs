@@ -1,12 +1,17 @@
 //! The directory that a session has in the data directory: making it, claiming it, removing it.
 
 use std::{
-    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     thread,
     time::Duration,
+};
+
+use super::{
+    local::{Access, LocalDir},
+    paths,
 };
 
 const SESSIONS: &str = "sessions";
@@ -63,22 +68,14 @@ impl Place {
     /// Waits for the keeper, so that nothing writes here afterwards.
     pub(crate) fn remove(&self) -> io::Result<()> {
         self.wait_for_keeper()?;
-        unless_missing(open_up(&self.dir).and_then(|()| fs::remove_dir_all(&self.dir)))?;
+        let dir = LocalDir::at(&self.dir, Access::Write(self.dir.clone().into()));
+        unless_missing(dir.and_then(|dir| paths::empty(&*dir)).and_then(|()| fs::remove_dir(&self.dir)))?;
         self.claim()
     }
 }
 
 pub(super) fn create_private(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
-}
-
-/// Removes all that is in a directory.
-pub(super) fn empty(dir: &Path) -> io::Result<()> {
-    let remove = |entry: fs::DirEntry| match entry.file_type()?.is_dir() {
-        true => open_up(&entry.path()).and_then(|()| fs::remove_dir_all(entry.path())),
-        false => fs::remove_file(entry.path()),
-    };
-    unless_missing(fs::read_dir(dir).and_then(|mut entries| entries.try_for_each(|entry| remove(entry?))))
 }
 
 fn wait_for(lock: &File) -> io::Result<()> {
@@ -91,19 +88,6 @@ fn wait_for(lock: &File) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::TimedOut, "an agent still runs in it"))
 }
 
-/// Some tools leave read-only directories, from which nothing could be removed. Links are not followed.
-fn open_up(root: &Path) -> io::Result<()> {
-    let mut left = vec![root.to_owned()];
-    while let Some(dir) = left.pop() {
-        fs::set_permissions(&dir, Permissions::from_mode(0o700))?;
-        for entry in fs::read_dir(dir)? {
-            let entry = entry?;
-            left.extend(entry.file_type()?.is_dir().then(|| entry.path()));
-        }
-    }
-    Ok(())
-}
-
 fn unless_missing(result: io::Result<()>) -> io::Result<()> {
-    super::paths::unless_missing(result).map(drop)
+    paths::unless_missing(result).map(drop)
 }

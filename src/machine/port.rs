@@ -72,9 +72,6 @@ pub trait Machine: Send + Sync {
     /// The top of a mount, or [`NotFound`](io::ErrorKind::NotFound) if it is missing.
     fn open(&self, mount: Mount) -> io::Result<Box<dyn Dir>>;
 
-    /// Empties a mount, and keeps its top.
-    fn clear(&self, mount: Mount) -> io::Result<()>;
-
     /// Changes whenever the disk may have lost writes that it had taken, as at a power cut.
     fn boot(&self) -> String;
 
@@ -116,8 +113,8 @@ pub trait Dir: Send + Sync {
     /// Makes a directory; or makes a file or link, whole or not at all, in place of any other file or link.
     fn write(&self, name: &OsStr, kind: FileKind, content: &mut dyn Read) -> io::Result<()>;
 
-    /// Gives an entry a name that is free.
-    fn rename(&self, from: &OsStr, to: &OsStr) -> io::Result<()>;
+    /// Moves what is at one relative path below it to another, which is free.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     /// Removes a file, a link or an empty directory.
     fn remove(&self, name: &OsStr) -> io::Result<()>;

@@ -11,7 +11,7 @@ use std::{
 
 use super::{
     Command, Driver, Machine, Mount, Place, Process, Site, local,
-    paths::{locate, open_file, unless_missing, write_below},
+    paths::{empty, locate, open_file, unless_missing, write_below},
 };
 use crate::protocol::{
     FileKind,
@@ -86,7 +86,12 @@ impl Workspace {
         self.machine.open(Mount::State)?.write(SET_UP.as_ref(), FileKind::File, &mut io::empty())
     }
 
-    fn forget_setup(&self) -> io::Result<()> {
+    /// Empties a mount, and keeps its top, which a sandbox may be using.
+    pub(super) fn clear(&self, mount: Mount) -> io::Result<()> {
+        unless_missing(self.machine.open(mount))?.map_or(Ok(()), |top| empty(&*top))
+    }
+
+    pub(super) fn forget_setup(&self) -> io::Result<()> {
         unless_missing(self.machine.open(Mount::State).and_then(|state| state.remove(SET_UP.as_ref())))
             .map(drop)
     }
@@ -94,11 +99,7 @@ impl Workspace {
     /// A home is kept if it has the only copy of a transcript.
     pub(super) fn remove_disk(&self, keeps_home: bool) -> io::Result<()> {
         self.forget_setup()?;
-        if keeps_home {
-            self.machine.clear(Mount::User).and(self.machine.clear(Mount::Host))
-        } else {
-            self.machine.destroy()
-        }
+        if keeps_home { self.clear(Mount::User).and(self.clear(Mount::Host)) } else { self.machine.destroy() }
     }
 
     /// `services` are what it must reach on the host's loopback.

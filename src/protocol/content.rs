@@ -98,6 +98,9 @@ pub(crate) struct Disk {
     pub user: Root,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Root,
+    /// `/user` is to be cleared of what the turns that were rewound left.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_rewound: bool,
     /// The agent's home is to be emptied, and given the stored transcript.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_wrong_home: bool,

@@ -111,6 +111,9 @@ pub enum Error {
     /// A file is over the agent's `max_file_size`, which is this.
     #[error("the file is over {0} bytes; raise the agent's max_file_size")]
     FileTooLarge(u64),
+    /// The file would take its mount past the agent's `max_files` or `max_workspace_size`.
+    #[error("the workspace is at its max_files or max_workspace_size; remove some files, or raise that")]
+    WorkspaceFull,
     /// The session works in a directory in place, so the store has none of its files.
     #[error("the session's workspace is a directory that is used in place; use the files there")]
     NotManaged,
@@ -197,6 +200,7 @@ impl Error {
             Self::UnknownFile(_) => "unknown_file",
             Self::FileChanged => "file_changed",
             Self::FileTooLarge(_) => "file_too_large",
+            Self::WorkspaceFull => "workspace_full",
             Self::NotManaged => "not_managed",
             Self::UnknownTurn(_) => "unknown_turn",
             Self::Busy => "busy",

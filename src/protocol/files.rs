@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    fmt,
     path::{Component, Path},
 };
 
@@ -167,6 +168,13 @@ impl FilePath {
             }
             _ => Err(Error::InvalidPath("begins with neither `user` nor `host`")),
         }
+    }
+}
+
+impl fmt::Display for FilePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.is_host { "host" } else { "user" })?;
+        self.names.iter().try_for_each(|name| write!(f, "/{}", name.display()))
     }
 }
 

@@ -76,6 +76,9 @@ fn hot_path(path: &Path) -> Result<PathBuf, &'static str> {
         return Err("has a `*` within a name; it stands only for a whole one, as in user/apps/*/app.tsx");
     }
     match names.first() {
+        _ if path.starts_with("host") => {
+            Err("is in `host`, which is never synced; for a directory of that name, begin with user/")
+        }
         Some(first) if first == SCRATCH => Err("is in `scratch`, which is never stored"),
         Some(_) => Ok(names.iter().collect()),
         None => Ok("*".into()),

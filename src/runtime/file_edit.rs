@@ -35,7 +35,7 @@ type Condition = Arc<dyn Fn(Option<&FileInfo>) -> bool + Send + Sync>;
 
 /// A change to a stored file. Awaiting it makes the change, and returns once that is synced to disk.
 ///
-/// It fails with [`Error::FileChanged`] if its condition does not hold, and with [`Error::FileTooLarge`].
+/// It fails with [`Error::FileChanged`] if its condition does not hold, and with [`Error::FileTooLarge`] or [`Error::WorkspaceFull`].
 #[must_use = "nothing changes until it is awaited"]
 pub struct FileEdit {
     files: Files,
@@ -96,23 +96,17 @@ impl FileEdit {
         } else if is_new || session.agent.is_some() {
             session.amend(Amendment::default()).await?;
         }
-        let (name, missing, removed) =
-            (name_of(&path), Error::UnknownFile(shown(&path)), Arc::new(parking_lot::Mutex::new(None)));
-        let seen = removed.clone();
-        let precondition = move |found: Option<Node>| {
-            *seen.lock() = found;
-            match found.map(|node| node.info(name.clone())) {
-                found if !condition(found.as_ref()) => Err(Error::FileChanged),
-                None if is_removal => Err(missing.clone()),
-                Some(found) if !is_removal && found.kind == FileKind::Directory && kind != found.kind => {
-                    Err(Error::InvalidPath("is a directory"))
-                }
-                _ => Ok(()),
+        let (name, missing) = (name_of(&path), Error::UnknownFile(shown(&path)));
+        let precondition = move |found: Option<Node>| match found.map(|node| node.info(name.clone())) {
+            found if !condition(found.as_ref()) => Err(Error::FileChanged),
+            None if is_removal => Err(missing.clone()),
+            Some(found) if !is_removal && found.kind == FileKind::Directory && kind != found.kind => {
+                Err(Error::InvalidPath("is a directory"))
             }
+            _ => Ok(()),
         };
-        let now =
-            hub.edit_file(&session.seat, (parsed, shown(&path)), content, Arc::new(precondition)).await?;
-        Ok(now.or(*removed.lock()).ok_or_else(|| Error::UnknownFile(shown(&path)))?.info(name_of(&path)))
+        let node = hub.edit_file(&session.seat, parsed, content, (Box::new(precondition), limits)).await?;
+        Ok(node.ok_or_else(|| Error::UnknownFile(shown(&path)))?.info(name_of(&path)))
     }
 }
 

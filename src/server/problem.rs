@@ -80,7 +80,9 @@ impl From<Error> for Problem {
             | Error::CallSettled(_)
             | Error::AmbiguousCall(_) => StatusCode::CONFLICT,
             Error::FileChanged => StatusCode::PRECONDITION_FAILED,
-            Error::MessageTooLarge | Error::FileTooLarge(_) => StatusCode::PAYLOAD_TOO_LARGE,
+            Error::MessageTooLarge | Error::FileTooLarge(_) | Error::WorkspaceFull => {
+                StatusCode::PAYLOAD_TOO_LARGE
+            }
             Error::QueueFull => StatusCode::TOO_MANY_REQUESTS,
             Error::Store(StoreError::Unavailable { .. }) | Error::Unresponsive(_) | Error::ShutDown => {
                 StatusCode::SERVICE_UNAVAILABLE

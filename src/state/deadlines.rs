@@ -77,10 +77,7 @@ impl Conversation {
         match (kind, self.failure_at(kind)) {
             (DeadlineKind::Start, Some(failure)) => self.give_up_on_process(failure),
             (_, Some(failure)) => self.fail_active_turn(failure),
-            (DeadlineKind::Sync, _) => {
-                let cause = format!("it took {} (sync_timeout)", format_duration(self.limits.sync_timeout));
-                self.job_ended(self.job_number(), Err(cause));
-            }
+            (DeadlineKind::Sync, _) => self.sync_timed_out(),
             (DeadlineKind::Stop, _) => self.kill_process(),
             // Every input sees to holds, expiries and sleep. At `Kill` the machine is not answering: the deadline
             // stays due, so the supervisor restarts it.

@@ -49,15 +49,20 @@ impl Conversation {
             return Err(Error::UnknownTurn(before_turn_id));
         } else if self.has_turns_to_come() {
             return Err(Error::Busy);
+        } else if !matches!(self.process, Process::Absent) {
+            // What it has left running could write until it is gone.
+            self.kill_process();
+            self.owe(Extent::Whole);
+            return Ok(Receipt::Missed);
         } else if !self.files_are_at_rest() {
             return Ok(Receipt::Missed);
         }
-        self.kill_process();
         self.cancel_inputs(|_| true, "cancelled");
         let sequence = self.emit(None, EventKind::SessionRewound { before_turn_id, from_sequence, unstored });
         self.keep_snapshot(sequence);
         (self.holdings.user, self.holdings.transcript) = (snapshot.user, snapshot.transcript);
         self.saved.notes.clear();
+        self.holdings.disk.is_rewound = true;
         self.take_up_transcript(
             snapshot.has_history,
             "it was rewound, and no transcript of that time is stored",

@@ -24,8 +24,8 @@ pub(super) struct Filing {
     jobs: u64,
     /// A job may rest only on what is stored, which the holdings are from this revision.
     pub stored_at: Revision,
-    /// A process is to start once its disk is ready. True if it is a spare, which is there already.
-    pub launch: Option<bool>,
+    /// A process is to start once its disk is ready.
+    pub launch: Option<Launch>,
     pub disposal: Disposal,
     /// What the agent has said since a turn ended, while that turn's outcome waits for its sync.
     pub held: VecDeque<Input>,
@@ -39,6 +39,13 @@ struct Running {
     is_taken: bool,
     /// How many of the outcomes that wait it covers.
     endings: usize,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Launch {
+    New,
+    /// It is on the machine already.
+    Spare,
 }
 
 /// How far the removal of an unused disk has come.
@@ -89,7 +96,7 @@ impl Conversation {
             native: self.saved.native.clone(),
             era: self.erased_through,
             is_alone: matches!(self.process, Process::Absent | Process::Awaited)
-                || self.filing.launch == Some(false),
+                || self.filing.launch == Some(Launch::New),
             precedes_start: self.filing.launch.is_some(),
         })
     }
@@ -140,6 +147,23 @@ impl Conversation {
             Some(Running { task, since: self.now, is_taken: false, endings: self.saved.unsynced.len() });
     }
 
+    pub(super) fn sync_timed_out(&mut self) {
+        let cause =
+            format!("it took {} (sync_timeout)", humantime::format_duration(self.limits.sync_timeout));
+        // Or no agent could ever remove what makes it slow. Nothing that is not stored is written over.
+        let launch = self.filing.launch.take_if(|_| {
+            self.holdings.disk.exists
+                && self.filing.running.as_ref().is_some_and(|it| matches!(it.task, Task::Collect(_)))
+        });
+        self.job_ended(self.job_number(), Err(cause.clone()));
+        if launch.is_some() {
+            self.filing.launch = launch;
+            self.tell_agent_later(format!(
+                "Your files could not be stored: {cause}. Remove what is large, or name it in .gitignore."
+            ));
+        }
+    }
+
     pub(super) fn job_ended(&mut self, number: Option<u64>, result: Result<Done, String>) {
         let is_wanted = number == self.job_number();
         let Some(Running { task, endings, .. }) = self.filing.running.take_if(|_| is_wanted) else { return };
@@ -172,6 +196,9 @@ impl Conversation {
             Disposal::AfterSync if report.skipped.is_empty() && matches!(self.process, Process::Absent) => {
                 // Stored first, so that a disk which is half removed proves nothing.
                 (holdings.disk.exists, holdings.disk.identity) = (false, None);
+                if !ignored.is_empty() {
+                    self.saved.notes.push("Your workspace was unused, and was made again from the store without `scratch` and what .gitignore names.".into());
+                }
                 Disposal::Due
             }
             _ => Disposal::Kept,
@@ -226,7 +253,7 @@ impl Conversation {
         let edits = match (&lost_turn_id, ended) {
             (Some(id), Some(_)) => format!("The edits of your last turn ({id}) are gone, as are"),
             (Some(id), None) => format!("Your latest edits in this turn ({id}) are gone, as are"),
-            _ => "All that is gone is".into(),
+            _ => "All that may be gone is".into(),
         };
         self.tell_agent_later(format!(
             "Your workspace was lost, and has been restored from the store. {edits} `scratch` and what .gitignore names."

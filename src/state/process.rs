@@ -6,6 +6,7 @@ use super::{
     AgentOp, Conversation, Demand, Effect, Recovery, Start,
     calls::OpenCall,
     ending::Outcome,
+    filing::Launch,
     turn::{Delivery, Phase, Turn},
 };
 use crate::protocol::{
@@ -187,7 +188,7 @@ impl Conversation {
         }
         let is_new =
             self.place.is_none() && self.holdings == Holdings::default() && !self.limits.files.has_host_dir;
-        self.filing.launch = Some(spare.is_some());
+        self.filing.launch = Some(if spare.is_some() { Launch::Spare } else { Launch::New });
         if self.place.is_none() {
             self.place = Some(spare.unwrap_or_else(|| self.new_uuid().simple().to_string()));
             self.note_holdings();

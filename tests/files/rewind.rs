@@ -112,3 +112,37 @@ async fn a_diff_shows_what_one_turn_changed() {
     );
     assert_eq!(session.diff(third).await.unwrap().files, []);
 }
+
+#[tokio::test]
+async fn nothing_that_a_rewound_turn_left_unstored_comes_into_the_store() {
+    let leftovers = [
+        "echo secret > .gitignore; mkdir new; echo BAD | tee secret > new/secret",
+        "echo BAD > a; touch 1 2 3 4 5 6",
+        "yes BAD | head -n 99 > a",
+    ];
+    for script in leftovers {
+        let place = Place::new();
+        let (_runtime, session) = place.start(fake().max_files(5).max_file_size(99)).await;
+        turn(&session, "[[write a good]]").await;
+        on_disk(&place, script);
+        session.rewind(turn(&session, "bad").await).await.unwrap();
+        assert!(!ask(&session, "[[recall]]").await.contains(NOTE), "{script}");
+        assert_eq!(
+            (names(&session, "user").await, text(&session, "user/a").await),
+            (vec!["a".into()], "good".into())
+        );
+        assert_eq!(on_disk(&place, "cat a; ls -A; grep -rq BAD scratch"), "gooda\nscratch\n");
+    }
+}
+
+#[tokio::test]
+async fn what_a_rewound_turn_left_running_writes_nothing_afterwards() {
+    let place = Place::new();
+    let writer = r#"(trap '' TERM; while :; do test -e go && echo x >> log; sleep 0.005; done) >/dev/null & exec "$0" fake "$@""#;
+    let (_runtime, session) = place.start(Agent::fake_command(["sh", "-c", writer, process::BINARY])).await;
+    let first = turn(&session, "[[write go now]]").await;
+    eventually(|| crate::disk(&place).join("user/log").exists()).await;
+    session.rewind(first).await.unwrap();
+    turn(&session, "hi").await;
+    assert_eq!((names(&session, "user").await.len(), on_disk(&place, "ls")), (0, String::new()));
+}

@@ -24,6 +24,7 @@ async fn server() -> (SocketAddr, AbortOnDropHandle<()>) {
 async fn run_in(place: &Place, sandbox: Sandbox, script: &str) -> String {
     let agent = boxed(sandbox)
         .setup(["sh", "-c", &format!("({script}) > out 2>&1; true")])
+        .protect(place.write("project/config", "canary"))
         .env("HTTPS_PROXY", "http://user:canary@127.0.0.1:1");
     let (runtime, session) = place.start(agent).await;
     session.files().write("host/given", "given").await.unwrap();
@@ -49,10 +50,17 @@ async fn it_sees_only_its_own_files_and_processes() {
     assert!(["canary", "root:", "WROTE"].iter().all(|it| !out.contains(it)), "{out}");
     assert!(out.lines().find_map(|line| line.parse::<u32>().ok()).unwrap() < 10, "{out}");
 
-    let out =
-        run_in(&place, Sandbox::new().readable([place.path("")]), &format!("cat {}", hidden[1..].join(" ")))
-            .await;
-    assert_eq!(out.matches("canary").count(), 1, "data_dir shows within what is readable: {out}");
+    let out = run_in(
+        &place,
+        Sandbox::new().readable([place.path("")]),
+        &format!("cat {} {}", hidden[1..].join(" "), place.path("project/config").display()),
+    )
+    .await;
+    assert_eq!(
+        out.matches("canary").count(),
+        1,
+        "data_dir or the config shows within what is readable: {out}"
+    );
 }
 
 #[tokio::test]
@@ -72,7 +80,7 @@ async fn it_reaches_only_what_egress_names_and_no_name_leads_to_the_host() {
         "failed",
         "served",
         "does not list it",
-        "or to this host",
+        "by address",
         "served",
         "failed",
         "failed",
@@ -130,14 +138,17 @@ async fn a_preview_serves_a_page_and_a_websocket_to_whoever_knows_it_until_the_p
 #[tokio::test]
 async fn in_a_directory_it_cannot_write_what_configures_it() {
     let place = Place::new();
-    let config = place.write("project/steerage.toml", "kept");
-    let agent = boxed(Sandbox::new()).workspace(place.path("project")).setup([
+    let files = ["project/steerage.toml", "project/prompts/a.md"].map(|name| place.write(name, "kept"));
+    let agent = boxed(Sandbox::new()).workspace(place.path("project")).protect(&files[1]).setup([
         "sh",
         "-c",
-        "echo x > steerage.toml; rm steerage.toml; touch made",
+        "echo x > steerage.toml; rm steerage.toml; mv prompts old; mkdir prompts; echo x > prompts/a.md; touch made",
     ]);
     ask(&place.start(agent).await.1, "hi").await;
-    assert!(std::fs::read_to_string(config).unwrap() == "kept" && place.path("project/made").exists());
+    assert!(
+        files.iter().all(|file| std::fs::read_to_string(file).unwrap() == "kept")
+            && place.path("project/made").exists()
+    );
 }
 
 #[tokio::test]

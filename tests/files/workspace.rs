@@ -244,3 +244,50 @@ async fn no_path_leads_out_and_a_directory_in_place_has_no_stored_files() {
         Err(Error::NotManaged)
     );
 }
+
+#[tokio::test]
+async fn files_that_are_put_one_by_one_share_most_of_their_directory_and_stop_at_the_limit() {
+    let place = Place::new();
+    let (_runtime, session) = place.start(fake().max_files(1_000)).await;
+    for nth in 0..1_000 {
+        session.files().write(format!("user/file-{nth}"), nth.to_string()).await.unwrap();
+    }
+    // A whole listing for each would take 27 MB.
+    assert!(stored_bytes(&place) < 8_000_000, "{}", stored_bytes(&place));
+    assert_eq!(session.files().write("user/more", "").await, Err(Error::WorkspaceFull));
+    session.files().write("user/file-7", "longer").await.unwrap();
+    ask(&session, "[[write file-8 changed]]").await;
+    assert_eq!(
+        (names(&session, "user").await.len(), text(&session, "user/file-8").await),
+        (1_000, "changed".into())
+    );
+    assert_eq!(on_disk(&place, "ls | wc -l; cat file-7"), "1000\nlonger");
+}
+
+#[tokio::test]
+async fn setup_runs_again_in_a_workspace_that_was_replaced() {
+    let place = Place::new();
+    let setup = ["sh", "-c", "test -d .venv || { mkdir .venv; echo '*' > .venv/.gitignore; }"];
+    let (runtime, session) = place.start(fake().setup(setup).idle_timeout(millis(0))).await;
+    ask(&session, "hi").await;
+    asleep(&runtime, &session).await;
+    on_disk(&place, "cd ..; mv user old; mkdir user");
+    ask(&session, "hi").await;
+    assert_eq!(on_disk(&place, "cat .venv/.gitignore"), "*\n");
+}
+
+#[tokio::test]
+async fn a_sync_that_takes_too_long_fails_its_turn_and_the_agent_can_still_run() {
+    let place = Place::new();
+    let agent = fake()
+        .max_file_size(u64::MAX)
+        .max_workspace_size(u64::MAX)
+        .sync_timeout(millis(1_000))
+        .idle_timeout(millis(0));
+    let (runtime, session) = place.start(agent).await;
+    ask(&session, "hi").await;
+    asleep(&runtime, &session).await;
+    on_disk(&place, "truncate -s 1T huge");
+    assert!(failure(&send(&session, "hi").await).await.error.contains("sync_timeout"));
+    assert!(ask(&session, "[[write huge small]][[recall]]").await.contains("Remove what is large"));
+}

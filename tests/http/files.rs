@@ -87,6 +87,10 @@ async fn an_operator_copies_files_sees_a_turns_changes_and_undoes_them() {
     api.ask("a:b", "[[write notes two\u{1b}[2J\n]]").await;
     let diff = says(&place, &["diff", "a:b"]).await;
     assert!(diff.contains("-one\n+two") && !diff.contains('\u{1b}'), "{diff}");
+    assert_eq!(
+        says(&place, &["cp", "-r", "a:b:user/tree/bin/run", "a:b:user/tree/link", "-"]).await,
+        "#!/bin/sh\n/etc"
+    );
     says(&place, &["fork", "a:b", "copy"]).await;
     says(&place, &["rewind", "a:b"]).await;
     for (session, expected) in [("a:b", "one"), ("copy", "two")] {

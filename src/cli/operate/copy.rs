@@ -21,17 +21,24 @@ use steerage::FileKind;
 use tokio_util::io::ReaderStream;
 
 use super::Desk;
-use crate::error::CliError;
+use crate::{
+    error::CliError,
+    terminal::{NOTICE, note},
+};
 
 const AT_ONCE: usize = 8;
 const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A local path, or one such as SESSION:user/notes.md
-    from: OsString,
-    /// The other kind. Into a directory that exists, it is copied under its own name; `DIR/.` copies what is in DIR
+    /// Local paths, or ones such as SESSION:user/notes.md. `DIR/.` is what is in DIR
+    #[arg(required = true)]
+    from: Vec<OsString>,
+    /// The other kind, or `-` for stdout. Into a directory that exists, each is copied under its own name
     to: OsString,
+    /// Changes nothing: directories are always copied
+    #[arg(short, long, hide = true)]
+    recursive: bool,
     /// The agent of a new session
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -65,7 +72,30 @@ struct Copier<'a> {
     bar: ProgressBar,
 }
 
-pub(super) async fn copy(desk: &Desk, Args { from, to, agent }: Args) -> Result<(), CliError> {
+pub(super) async fn copy(desk: &Desk, Args { from, mut to, agent, .. }: Args) -> Result<(), CliError> {
+    let (mut files, mut bytes, is_stdout) = (0, 0, to == "-" || to == "/dev/stdout");
+    if is_stdout {
+        to = "-".into();
+    } else if from.len() > 1 {
+        to.push("/");
+    }
+    for from in from {
+        let copied = copy_one(desk, from, &to, agent.clone()).await?;
+        (files, bytes) = (files + copied.0, bytes + copied.1);
+    }
+    if is_stdout {
+        return Ok(());
+    }
+    desk.confirm(&json!({"files": files, "bytes": bytes}), &format!("copied {files} files, {bytes} bytes"))
+}
+
+/// Gives how many files and bytes that was.
+async fn copy_one(
+    desk: &Desk,
+    from: OsString,
+    to: &OsString,
+    agent: Option<String>,
+) -> Result<(usize, u64), CliError> {
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {bytes_per_sec}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
     let copier = |session| Copier { desk, session, agent, bar: ProgressBar::new(0).with_style(style) };
@@ -73,25 +103,24 @@ pub(super) async fn copy(desk: &Desk, Args { from, to, agent }: Args) -> Result<
         .file_name()
         .filter(|_| !from.as_encoded_bytes().ends_with(b"/."))
         .map(OsString::from);
-    let (files, bytes) = match (in_session(&from), in_session(&to)) {
-        (None, Some((session, stored))) => copier(session).upload(from.into(), stored, name).await?,
+    match (in_session(&from), in_session(to)) {
+        (None, Some((session, stored))) => copier(session).upload(from.into(), stored, name).await,
         (Some((session, stored)), None) => {
             let name = name
                 .and(stored.file_name())
                 .filter(|_| Path::new(&to).is_dir() || to.as_encoded_bytes().ends_with(b"/"));
-            copier(session).download(PathBuf::from_iter([&*to].into_iter().chain(name)), stored).await?
+            copier(session).download(PathBuf::from_iter([&**to].into_iter().chain(name)), stored).await
         }
         _ => {
             let problem = "give one local path, and one like SESSION:user/notes.md or SESSION:host".into();
-            return Err(CliError::Config { place: "cp".into(), problem });
+            Err(CliError::Config { place: "cp".into(), problem })
         }
-    };
-    desk.confirm(&json!({"files": files, "bytes": bytes}), &format!("copied {files} files, {bytes} bytes"))
+    }
 }
 
-/// An id may hold colons itself, so it ends at the first that a mount follows.
+/// An id may hold colons itself, so it ends at the first that a mount follows. After `./` it is a local path.
 fn in_session(argument: &OsString) -> Option<(String, PathBuf)> {
-    let bytes = argument.as_encoded_bytes();
+    let bytes = Some(argument.as_encoded_bytes()).filter(|it| !it.starts_with(b"./"))?;
     let mut paths = (1..bytes.len()).filter(|at| bytes[*at] == b':').map(|at| {
         (
             at,
@@ -119,17 +148,29 @@ impl Copier<'_> {
         name: Option<OsString>,
     ) -> Result<(usize, u64), CliError> {
         let is_dir = stored.iter().count() == 1 || stored.as_os_str().as_encoded_bytes().ends_with(b"/");
-        if is_dir || matches!(self.get(&stored).await, Ok((FileKind::Directory, _))) {
+        let found = self.get(&stored).await;
+        if found.as_ref().is_err_and(|error| error.code() == Some("unknown_session")) {
+            note(NOTICE, &format!("{:?} is a new session\n", self.session));
+        }
+        if is_dir || matches!(found, Ok((FileKind::Directory, _))) {
             stored.extend(name);
         }
         let (mut items, mut left) = (Vec::new(), vec![(local, stored)]);
         while let Some((local, stored)) = left.pop() {
+            if stored == Path::new("user/scratch") {
+                note(NOTICE, &format!("skipped {local:?}, since user/scratch is never stored\n"));
+                continue;
+            }
             let metadata = local.symlink_metadata().map_err(at(&local))?;
             let kind = match metadata.file_type() {
                 it if it.is_dir() => FileKind::Directory,
                 it if it.is_symlink() => FileKind::Link,
                 it if !it.is_file() => {
-                    return Err(at(&local)(io::Error::other("it is neither a file, a link nor a directory")));
+                    note(
+                        NOTICE,
+                        &format!("skipped {local:?}, which is neither a file, a link nor a directory\n"),
+                    );
+                    continue;
                 }
                 _ if metadata.permissions().mode() & 0o100 != 0 => FileKind::Executable,
                 _ => FileKind::File,
@@ -187,6 +228,17 @@ impl Copier<'_> {
 
     async fn download(&self, local: PathBuf, stored: PathBuf) -> Result<(usize, u64), CliError> {
         let (kind, response) = self.get(&stored).await?;
+        // What the user has named is written through, as `cp` does.
+        if kind != FileKind::Directory
+            && (local == Path::new("-") || local.symlink_metadata().is_ok_and(|it| !it.is_file()))
+        {
+            let mut file: Box<dyn Write> = if local == Path::new("-") {
+                Box::new(io::stdout())
+            } else {
+                Box::new(fs::File::create(&local).map_err(at(&local))?)
+            };
+            return Ok((1, self.pour(response, &mut file).await.map_err(at(&local))?));
+        }
         let (mut items, mut left) =
             (Vec::new(), vec![Item { local, stored, kind, size: response.content_length().unwrap_or(0) }]);
         let mut is_top = true;
@@ -223,7 +275,7 @@ impl Copier<'_> {
     }
 
     /// Under another name first, so that the file is whole or as it was.
-    async fn save(&self, local: &Path, kind: FileKind, mut response: Response) -> io::Result<()> {
+    async fn save(&self, local: &Path, kind: FileKind, response: Response) -> io::Result<()> {
         let (mut drafts, dir) = (tempfile::Builder::new(), local.parent().unwrap_or(local));
         if kind == FileKind::Link {
             let target = OsString::from_vec(response.bytes().await.map_err(io::Error::other)?.into());
@@ -232,11 +284,18 @@ impl Copier<'_> {
         let mut draft = drafts
             .permissions(Permissions::from_mode(if kind == FileKind::Executable { 0o777 } else { 0o666 }))
             .tempfile_in(dir)?;
-        while let Some(chunk) = response.chunk().await.map_err(io::Error::other)? {
-            draft.write_all(&chunk)?;
-            self.bar.inc(chunk.len() as u64);
-        }
+        self.pour(response, &mut draft).await?;
         Ok(draft.persist(local).map(drop)?)
+    }
+
+    async fn pour(&self, mut response: Response, file: &mut impl Write) -> io::Result<u64> {
+        let mut bytes = 0;
+        while let Some(chunk) = response.chunk().await.map_err(io::Error::other)? {
+            file.write_all(&chunk)?;
+            self.bar.inc(chunk.len() as u64);
+            bytes += chunk.len() as u64;
+        }
+        file.flush().map(|()| bytes)
     }
 
     async fn transfer(

@@ -66,7 +66,7 @@ pub(super) async fn rewind(desk: &Desk, turn: Turn) -> Result<(), CliError> {
         desk.client.post(&["sessions", &turn.session, "rewind"], &json!({"beforeTurnId": id})).await?;
     desk.present(answer, |Rewound { unstored, .. }| {
         print(&plain(&format!("rewound to before {id}")))?;
-        unstored.iter().try_for_each(|path| print(&format!("never stored, so left as it is: {path:?}")))
+        unstored.iter().try_for_each(|path| print(&format!("not stored, and still on the disk: {path:?}")))
     })
 }
 

@@ -13,7 +13,7 @@ use futures::{
     future::{BoxFuture, ready},
 };
 
-use self::dir::LocalDir;
+pub(super) use self::dir::{Access, LocalDir};
 use super::{Command, Dir, Driver, Machine, Mount, Place, Process, Site, keeper, place};
 
 /// Runs agents on this host, with the authority of its user. It is the default, and no security boundary.
@@ -37,7 +37,7 @@ struct LocalMachine {
 
 /// A directory of this host's, to read.
 pub(super) fn open_dir(path: &Path) -> io::Result<Box<dyn Dir>> {
-    LocalDir::at(&path.canonicalize()?, path.into(), false)
+    LocalDir::at(&path.canonicalize()?, Access::Read)
 }
 
 impl Machine for LocalMachine {
@@ -61,11 +61,12 @@ impl Machine for LocalMachine {
     }
 
     fn open(&self, mount: Mount) -> io::Result<Box<dyn Dir>> {
-        LocalDir::at(&self.path(mount), self.place.dir().into(), mount == Mount::Host)
-    }
-
-    fn clear(&self, mount: Mount) -> io::Result<()> {
-        place::empty(&self.path(mount))
+        let access = match mount {
+            Mount::User if self.workspace.is_some() => Access::Read,
+            Mount::Host => Access::WriteReadOnlyFiles(self.place.dir().into()),
+            _ => Access::Write(self.place.dir().into()),
+        };
+        LocalDir::at(&self.path(mount), access)
     }
 
     fn boot(&self) -> String {

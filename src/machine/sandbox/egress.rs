@@ -58,7 +58,7 @@ impl Egress {
             };
             authority
                 .map(|it| (host_of(&it), it.port_u16()))
-                .filter(|(host, _)| !host.is_empty())
+                .filter(|(host, _)| !host.is_empty() && !host.starts_with('.'))
                 .ok_or_else(|| io::Error::other(problem()))
         };
         Ok(Self {
@@ -107,7 +107,7 @@ impl Egress {
                 .filter(|it| is_literal || is_public(it.ip()) && !is_own(it.ip())),
         );
         if addresses.is_empty() {
-            refuse("it resolves to a private address, or to this host")
+            refuse("it resolves to a private address or to this host, so `egress` must name it by address")
         } else {
             TcpStream::connect(&addresses[..]).await
         }
@@ -239,6 +239,7 @@ mod tests {
         for rule in [
             "",
             "*",
+            ".a.com",
             "https://example.com",
             "example.com/a",
             "a*.com",

@@ -178,10 +178,6 @@ impl Machine for SandboxMachine {
         self.disk.open(mount)
     }
 
-    fn clear(&self, mount: Mount) -> io::Result<()> {
-        self.disk.clear(mount)
-    }
-
     fn boot(&self) -> String {
         self.disk.boot()
     }

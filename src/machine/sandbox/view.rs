@@ -1,9 +1,10 @@
 //! What of the host's files a sandbox sees, as bubblewrap's command line. It is a list of what is allowed. All of it blocks.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::{OsStr, OsString},
-    fs::{self, File},
+    fs::File,
     io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -75,7 +76,7 @@ impl<'a> View<'a> {
             .map_err(io::Error::other)?;
         inner.env.insert("PATH".into(), path);
 
-        self.mount_readable();
+        self.mount_readable()?;
         self.mount_disk();
         let this = env::current_exe()?;
         // After a deploy has replaced the file, the new one must do.
@@ -140,29 +141,41 @@ impl<'a> View<'a> {
         Some(link)
     }
 
-    fn mount_readable(&mut self) {
-        let (readable, data_dir) = (std::mem::take(&mut self.readable), &self.machine.site.data_dir);
-        let mut hidden = Vec::new();
-        for path in &readable {
-            match fs::read_link(path) {
-                Ok(target) if path.parent() == Some("/".as_ref()) => self.add("--symlink", [&target, path]),
-                _ => self.add("--ro-bind-try", [path, path]),
+    fn mount_readable(&mut self) -> io::Result<()> {
+        let (site, home) = (&self.machine.site, env::home_dir().and_then(|home| home.canonicalize().ok()));
+        let (mut hidden_dirs, mut hidden_files) = (Vec::new(), Vec::new());
+        for path in std::mem::take(&mut self.readable) {
+            let Ok(real) = path.canonicalize() else { continue };
+            if real.starts_with(&site.data_dir) {
+                return Err(io::Error::other(format!(
+                    "`readable` has {}, which is within data_dir; take it out",
+                    path.display()
+                )));
+            } else if path.parent() == Some("/".as_ref())
+                && SYSTEM.split_whitespace().any(|it| path == Path::new(it))
+                && path.is_symlink()
+            {
+                self.add("--symlink", [&real, &path]);
+                continue;
             }
+            self.add("--ro-bind", [&path, &path]);
             // What is private stays so, also where it lies within something that is not.
             let within =
-                |private: &Path| Some(path.join(private.strip_prefix(path.canonicalize().ok()?).ok()?));
-            let home = env::home_dir()
-                .and_then(|home| within(&home.canonicalize().ok()?))
-                .filter(|home| home != path);
-            for home in home.iter().filter(|_| !path.is_symlink() || path.parent() != Some("/".as_ref())) {
-                self.add("--tmpfs", [home]);
+                |private: &Path| Some(path.join(private.canonicalize().ok()?.strip_prefix(&real).ok()?));
+            if let Some(home) = home.as_deref().filter(|home| *home != real).and_then(within) {
+                self.add("--tmpfs", [&home]);
             }
-            hidden.extend(within(data_dir));
+            hidden_dirs.extend(within(&site.data_dir));
+            // A config may hold the key.
+            hidden_files
+                .extend(site.protected.iter().filter(|file| **file != real).filter_map(|file| within(file)));
         }
-        hidden.iter().for_each(|dir| self.add("--tmpfs", [dir]));
+        hidden_files.iter().for_each(|file| self.add("--ro-bind", ["/dev/null".as_ref(), file]));
+        hidden_dirs.iter().for_each(|dir| self.add("--tmpfs", [dir]));
         for (target, link) in std::mem::take(&mut self.links) {
             self.add("--symlink", [&target, &link]);
         }
+        Ok(())
     }
 
     fn mount_disk(&mut self) {
@@ -171,13 +184,18 @@ impl<'a> View<'a> {
         mount("--bind", Mount::Home);
         mount("--bind", Mount::User);
         let Some(dir) = &site.workspace else { return mount("--ro-bind", Mount::Host) };
-        for file in
-            site.protected.iter().chain([&dir.join(CONFIG_FILE)]).filter_map(|file| file.canonicalize().ok())
-        {
-            if file.starts_with(dir) {
-                self.add("--ro-bind", [&file, &file]);
-            }
-        }
+        let config = dir.join(CONFIG_FILE);
+        let files = site
+            .protected
+            .iter()
+            .chain([&config])
+            .filter_map(|file| file.canonicalize().ok())
+            .filter(|file| file.starts_with(dir));
+        let files = BTreeSet::from_iter(files);
+        // What is mounted on cannot be renamed, so no directory on the way can be swapped for another.
+        let above = files.iter().flat_map(|file| file.ancestors().skip(1).take_while(|above| above != dir));
+        BTreeSet::from_iter(above).into_iter().for_each(|above| self.add("--bind", [above, above]));
+        files.iter().for_each(|file| self.add("--ro-bind", [file, file]));
     }
 }
 

@@ -37,23 +37,27 @@ enum Finding {
 type Wanted<'p> = Option<Vec<&'p Path>>;
 
 pub(super) struct Collector<'a> {
-    pub vault: &'a mut Vault,
-    pub limits: FileLimits,
+    vault: &'a mut Vault,
+    limits: FileLimits,
     /// Only what is missing from a whole tree is deleted.
-    pub only: Option<&'a [PathBuf]>,
-    pub report: &'a mut SyncReport,
-    pub ignored: &'a mut Vec<String>,
-    pub tally: Tally,
-}
-
-#[derive(Default)]
-pub(super) struct Tally {
+    only: Option<&'a [PathBuf]>,
+    report: &'a mut SyncReport,
+    pub ignored: Vec<String>,
+    pub has_read: bool,
     entries: usize,
     bytes: u64,
-    pub has_read: bool,
 }
 
-impl Collector<'_> {
+impl<'a> Collector<'a> {
+    pub(super) fn new(
+        vault: &'a mut Vault,
+        limits: FileLimits,
+        only: Option<&'a [PathBuf]>,
+        report: &'a mut SyncReport,
+    ) -> Self {
+        Self { vault, limits, only, report, ignored: Vec::new(), has_read: false, entries: 0, bytes: 0 }
+    }
+
     /// What the disk holds, given that it held `base`. `None` if it is over a limit.
     pub(super) fn collect(
         &mut self,
@@ -78,7 +82,7 @@ impl Collector<'_> {
     }
 
     fn is_over_limit(&self) -> bool {
-        self.tally.entries > self.limits.max_files || self.tally.bytes > self.limits.max_bytes
+        self.entries > self.limits.max_files || self.bytes > self.limits.max_bytes
     }
 
     fn survey(
@@ -126,13 +130,11 @@ impl Collector<'_> {
             return Ok(None);
         }
         let is_scratch = entry.name == SCRATCH && parent == "user";
-        if item.is_none()
-            && (is_scratch || wanted.is_none() && rules.name(&path(), is_dir) && !rules.track(&path()))
-        {
+        if item.is_none() && (is_scratch || wanted.is_none() && rules.leave_out(&path(), is_dir)) {
             self.ignored.extend((self.ignored.len() < MAX_LISTED).then(|| shown(&path())));
             return Ok(None);
         }
-        self.tally.entries += 1;
+        self.entries += 1;
         let problem = match entry.kind {
             None => io::Error::other("it is neither a file, a link nor a directory"),
             Some(FileKind::Directory) if parent.iter().count() >= MAX_DEPTH => {
@@ -144,15 +146,17 @@ impl Collector<'_> {
                         (item.as_ref().and_then(|item| item.node.as_dir()), Memo::default());
                     let memo = item.filter(|_| base.is_some()).map_or(&mut new, |item| &mut item.below);
                     memo.align(base, self.vault)?;
+                    // One that has only what is left out would come back empty, and pass for whole.
+                    let is_empty = entries.is_empty();
                     let findings = self.survey((&*dir, entries), &path(), memo, Some(rules), &below)?;
-                    let is_news = !findings.is_empty() || base.is_none() && below.is_none();
+                    let is_news = !findings.is_empty() || is_empty && base.is_none() && below.is_none();
                     return Ok(is_news.then(|| Finding::Dir(findings, base.is_none().then_some(new))));
                 }
                 Err(error) => error,
             },
             Some(_) if entry.size > self.limits.max_file_size => too_large(self.limits.max_file_size),
             Some(kind) => {
-                self.tally.bytes = self.tally.bytes.saturating_add(entry.size);
+                self.bytes = self.bytes.saturating_add(entry.size);
                 let is_same = item
                     .is_some_and(|it| it.stamp.is_some() && it.stamp == entry.stamp && it.node.kind == kind);
                 return Ok((!is_same).then(|| Finding::File(kind, entry.clone())));
@@ -178,7 +182,7 @@ impl Collector<'_> {
             let read = match finding {
                 Finding::Gone => continue,
                 Finding::File(kind, entry) => {
-                    self.tally.has_read = true;
+                    self.has_read = true;
                     let known = item.as_ref().map(|item| item.node.hash);
                     let keep = |object: Object| {
                         if Some(object.hash) == known { Ok(object.hash) } else { self.vault.put(object) }
@@ -204,8 +208,11 @@ impl Collector<'_> {
             memo.items.extend(item);
         }
         memo.items.extend(old);
-        let (object, node) = encode_dir(memo.items.iter().map(|item| (&item.name, &item.node)));
-        memo.hash = if base == Some(node.hash) { base } else { Some(self.vault.put(object)?) };
+        let (objects, node) = encode_dir(memo.items.iter().map(|item| (&item.name, &item.node)));
+        if base != Some(node.hash) {
+            objects.into_iter().try_for_each(|object| self.vault.put(object).map(drop))?;
+        }
+        memo.hash = Some(node.hash);
         Ok(node)
     }
 }

@@ -40,8 +40,13 @@ impl<'a> Rules<'a> {
         std::iter::successors(Some(self), |rules| rules.above)
     }
 
+    /// Of an entry of the directory.
+    pub(super) fn leave_out(&self, path: &Path, is_dir: bool) -> bool {
+        self.name(path, is_dir) && !self.track(path)
+    }
+
     /// Whether a pattern names this entry of the directory, or a directory that it is in.
-    pub(super) fn name(&self, path: &Path, is_dir: bool) -> bool {
+    fn name(&self, path: &Path, is_dir: bool) -> bool {
         let verdict = |rules: &Self| rules.patterns().matched(rules.within(path), is_dir).map(drop);
         !self.is_in_git
             && !path.ends_with(GIT)
@@ -54,7 +59,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Whether the repository tracks it, or anything below it.
-    pub(super) fn track(&self, path: &Path) -> bool {
+    fn track(&self, path: &Path) -> bool {
         let top = self.upwards().last().unwrap_or(self);
         let tracked = top.tracked.get_or_init(|| top.read_index().unwrap_or_default());
         let file = top.within(path).as_os_str().as_bytes().to_vec();

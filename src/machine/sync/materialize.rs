@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     io,
     path::Path,
 };
@@ -32,8 +32,9 @@ impl Materializer<'_> {
             return Ok(());
         }
         let (old, new) = (self.vault.list(from)?, self.vault.list(to)?);
-        let present =
-            HashMap::<OsString, Entry>::from_iter(dir.list()?.into_iter().map(|it| (it.name.clone(), it)));
+        let present = HashMap::<OsString, Entry>::from_iter(
+            dir.list().map_err(at(path))?.into_iter().map(|it| (it.name.clone(), it)),
+        );
         for name in BTreeSet::from_iter(old.keys().chain(new.keys())) {
             let (from, to, path) = (old.get(name).copied(), new.get(name).copied(), path.join(name));
             if from == to {
@@ -46,17 +47,22 @@ impl Materializer<'_> {
             let Some(to) = to.filter(|_| room != Room::Filled) else { continue };
             if room == Room::Taken {
                 let beside = name_beside(name, |name| !present.contains_key(name) && !new.contains_key(name));
-                dir.rename(name, &beside)?;
+                dir.rename(name.as_ref(), beside.as_ref()).map_err(at(&path))?;
                 self.report.conflict(&path, Some(&beside));
             }
-            if to.kind == FileKind::Directory {
-                dir.write(name, to.kind, &mut io::empty())?;
-                self.materialize(&*dir.open(name)?, &path, None, to.as_root())?;
-            } else {
-                dir.write(name, to.kind, &mut self.vault.content(to, 0)?)?;
-            }
+            self.write(dir, name, &path, to)?;
         }
         Ok(())
+    }
+
+    /// Under a name that is free, or that a file has which may go.
+    pub(super) fn write(&mut self, dir: &dyn Dir, name: &OsStr, path: &Path, node: Node) -> Synced<()> {
+        if node.kind != FileKind::Directory {
+            return Ok(dir.write(name, node.kind, &mut self.vault.content(node, 0)?).map_err(at(path))?);
+        }
+        let made =
+            dir.write(name, node.kind, &mut io::empty()).and_then(|()| dir.open(name)).map_err(at(path))?;
+        self.materialize(&*made, path, None, node.as_root())
     }
 
     fn make_room(
@@ -70,7 +76,7 @@ impl Materializer<'_> {
         let (name, to_dir) = (&entry.name, to.and_then(Node::as_dir));
         if entry.kind == Some(FileKind::Directory) {
             let from_dir = from.and_then(Node::as_dir);
-            self.materialize(&*dir.open(name)?, path, from_dir, to_dir)?;
+            self.materialize(&*dir.open(name).map_err(at(path))?, path, from_dir, to_dir)?;
             // What was never stored keeps its directory.
             return Ok(if to_dir.is_some() {
                 Room::Filled
@@ -91,10 +97,14 @@ impl Materializer<'_> {
         } else if !self.is_read_only && (found.is_none() || found != from) {
             return Ok(Room::Taken);
         } else if to.is_none() || to_dir.is_some() {
-            dir.remove(name)?;
+            dir.remove(name).map_err(at(path))?;
         }
         Ok(Room::Free)
     }
+}
+
+fn at(path: &Path) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::other(format!("{}: {error}", path.display()))
 }
 
 #[derive(PartialEq)]

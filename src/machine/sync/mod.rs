@@ -10,6 +10,7 @@ mod ignore;
 mod materialize;
 mod memo;
 mod merge;
+mod sweep;
 mod transcript;
 mod tree;
 mod vault;
@@ -19,8 +20,9 @@ mod tests;
 
 use std::{io, path::Path};
 
-use self::{collect::Collector, materialize::Materializer, merge::Merger, transcript::Found};
+use self::{collect::Collector, materialize::Materializer, merge::Merger, sweep::Sweeper, transcript::Found};
 pub(crate) use self::{
+    edit::{Change, Precondition},
     memo::Memos,
     tree::Node,
     vault::{SyncError, Synced, Vault},
@@ -105,17 +107,21 @@ impl Syncer<'_> {
         let is_replaced =
             disk.identity.as_ref().zip(identity.as_ref()).is_some_and(|(then, now)| then.0 != now.0);
         *was_reset = disk.exists && (top.is_none() || is_replaced);
+        if is_replaced {
+            self.workspace.forget_setup()?;
+        }
         let Some(top) = top else {
             *disk = Disk { has_wrong_home: disk.has_wrong_home, ..Disk::default() };
             return Ok(true);
         };
         let only = (extent == Extent::HotPaths).then_some(&self.settings.hot_paths[..]);
-        let (vault, limits) = (&mut self.vault, self.settings.limits);
-        let mut collector = Collector { vault, limits, only, report, ignored, tally: Default::default() };
+        let vault = &mut self.vault;
+        let mut collector = Collector::new(vault, self.settings.limits, only, report);
         let found = collector.collect(&*top, mount, disk.user, &mut memos.user)?;
-        memos.is_changed |= collector.tally.has_read;
-        disk.exists = true;
-        let Some(found) = found else { return Ok(is_doubtful) };
+        memos.is_changed |= collector.has_read;
+        (*ignored, disk.exists) = (collector.ignored, true);
+        // What differs on a disk that has yet to follow a rewind is of the turns that were undone.
+        let Some(found) = found.filter(|_| !disk.is_rewound) else { return Ok(is_doubtful) };
         let merged = Merger { vault, report, is_doubtful }.merge(mount, [disk.user, holdings.user, found])?;
         diff::compare(vault, mount, [holdings.user, merged], &mut |_, path, [_, now]| {
             report.add(|it| if now.is_some() { &mut it.changed } else { &mut it.deleted }, shown(path));
@@ -132,17 +138,10 @@ impl Syncer<'_> {
         if let Some(dir) = &self.settings.host_dir {
             let unreadable =
                 |error| io::Error::other(format!("cannot read host_dir {}: {error}", dir.display()));
-            let mut collector = Collector {
-                vault,
-                limits,
-                only: None,
-                report,
-                ignored: &mut Vec::new(),
-                tally: Default::default(),
-            };
+            let mut collector = Collector::new(vault, limits, None, report);
             let top = local::open_dir(dir).map_err(unreadable)?;
             found = collector.collect(&*top, mount, holdings.seed, &mut memos.seed)?.unwrap_or(holdings.seed);
-            memos.is_changed |= collector.tally.has_read;
+            memos.is_changed |= collector.has_read;
         }
         holdings.host = Merger { vault, report, is_doubtful: false }
             .merge(mount, [holdings.seed, holdings.host, found])?;
@@ -195,15 +194,21 @@ impl Syncer<'_> {
         };
         if disk.host != holdings.host {
             if disk.host.is_none() {
-                machine.clear(Mount::Host)?;
+                self.workspace.clear(Mount::Host)?;
             }
             disk.host = write(Mount::Host, "host", disk.host, holdings.host, report)?;
         }
         if disk.user != holdings.user && !only_host {
             disk.user = write(Mount::User, "user", disk.user, holdings.user, report)?;
         }
+        if job.precedes_start && std::mem::take(&mut disk.is_rewound) && self.settings.is_managed() {
+            let (top, max_file_size) = (machine.open(Mount::User)?, self.settings.limits.max_file_size);
+            Sweeper { vault: &mut self.vault, top: &*top, max_file_size, bin: None }.sweep(holdings.user)?;
+            // It has just been compared whole, and what was set aside is no conflict.
+            (disk.identity, *report) = (Some((top.identity()?, machine.boot())), SyncReport::default());
+        }
         if job.precedes_start && std::mem::take(&mut disk.has_wrong_home) {
-            machine.clear(Mount::Home)?;
+            self.workspace.clear(Mount::Home)?;
             holdings
                 .transcript
                 .iter()

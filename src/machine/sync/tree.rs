@@ -1,12 +1,14 @@
 //! Files and directories as objects. The encodings here are part of the store's format.
 //!
 //! A file is one object, or one that links to its chunks. A directory links to its entries in order of name, and its
-//! body has for each a kind, a size and a name that ends in NUL.
+//! body has for each a kind, a size, a count and a name that ends in NUL. A large one has no body, and links to pages of that
+//! form. Names decide where a page ends, so a change of one entry makes one new page.
 
 use std::{
     collections::BTreeMap,
     ffi::{OsStr, OsString},
     io::{self, Read},
+    mem,
     os::unix::ffi::OsStrExt,
     sync::Arc,
 };
@@ -20,12 +22,16 @@ use crate::protocol::{
 };
 
 pub(super) const CHUNK_BYTES: u64 = 256 << 10;
+/// About how many entries a page has.
+const PAGE_ENTRIES: u8 = 64;
 const KINDS: [FileKind; 4] = [FileKind::File, FileKind::Executable, FileKind::Link, FileKind::Directory];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Node {
     pub kind: FileKind,
     pub size: u64,
+    /// How many files and directories are below it.
+    pub count: u32,
     pub hash: Hash,
 }
 
@@ -51,28 +57,55 @@ impl Node {
     }
 }
 
-pub(super) fn encode_dir<'a>(entries: impl IntoIterator<Item = (&'a OsString, &'a Node)>) -> (Object, Node) {
-    let (mut links, mut body, mut size) = (Vec::new(), Vec::new(), 0_u64);
+/// Its pages, if it has any, and then itself.
+pub(super) fn encode_dir<'a>(
+    entries: impl IntoIterator<Item = (&'a OsString, &'a Node), IntoIter: ExactSizeIterator>,
+) -> (Vec<Object>, Node) {
+    let entries = entries.into_iter();
+    let is_paged = entries.len() > 2 * usize::from(PAGE_ENTRIES);
+    let (mut objects, mut links, mut body, mut size, mut count) =
+        (Vec::new(), Vec::new(), Vec::new(), 0_u64, 0_u32);
     for (name, node) in entries {
         links.push(node.hash);
         body.extend(
-            [node.kind as u8].iter().chain(&node.size.to_le_bytes()).chain(name.as_bytes()).chain(&[0]),
+            [
+                &[node.kind as u8],
+                &node.size.to_le_bytes()[..],
+                &node.count.to_le_bytes(),
+                name.as_bytes(),
+                &[0],
+            ]
+            .into_iter()
+            .flatten(),
         );
-        size = size.saturating_add(node.size);
+        (size, count) = (size.saturating_add(node.size), count.saturating_add(node.count).saturating_add(1));
+        if is_paged && blake3::hash(name.as_bytes()).as_bytes()[0].is_multiple_of(PAGE_ENTRIES) {
+            objects.push(Object::new(mem::take(&mut links), mem::take(&mut body)));
+        }
     }
-    let object = Object::new(links, body);
-    let node = Node { kind: FileKind::Directory, size, hash: object.hash };
-    (object, node)
+    if objects.is_empty() || !links.is_empty() {
+        objects.push(Object::new(links, body));
+    }
+    if objects.len() > 1 {
+        objects.push(Object::new(objects.iter().map(|page| page.hash).collect(), Vec::new()));
+    }
+    let node = Node { kind: FileKind::Directory, size, count, hash: objects[objects.len() - 1].hash };
+    (objects, node)
 }
 
-fn decode_dir(object: &Object) -> Option<Listing> {
+fn decode_page(object: &Object) -> Option<Listing> {
     let mut rest = &object.body[..];
     let entry = |hash: &Hash| {
         let ([kind, size @ ..], after) = rest.split_first_chunk::<9>()?;
+        let (count, after) = after.split_first_chunk()?;
         let (name, after) = after.split_at(memchr::memchr(0, after)?);
         rest = &after[1..];
-        let node =
-            Node { kind: *KINDS.get(usize::from(*kind))?, size: u64::from_le_bytes(*size), hash: *hash };
+        let node = Node {
+            kind: *KINDS.get(usize::from(*kind))?,
+            size: u64::from_le_bytes(*size),
+            count: u32::from_le_bytes(*count),
+            hash: *hash,
+        };
         Some((OsStr::from_bytes(name).to_owned(), node))
     };
     object.links.iter().map(entry).collect()
@@ -100,7 +133,7 @@ pub(super) fn encode_file(
         }
         if is_last {
             let hash = if let [only] = chunks[..] { only } else { keep(Object::new(chunks, Vec::new()))? };
-            return Ok(Ok(Node { kind, size: read, hash }));
+            return Ok(Ok(Node { kind, size: read, count: 0, hash }));
         }
     }
 }
@@ -112,12 +145,19 @@ pub(super) fn too_large(max_size: u64) -> io::Error {
 impl Vault {
     pub(crate) fn list(&mut self, dir: Root) -> Synced<Listing> {
         let Some(hash) = dir else { return Ok(Listing::new()) };
-        Ok(decode_dir(&*self.get(hash)?).ok_or_else(|| damaged(hash))?)
+        let (object, mut listing) = (self.get(hash)?, Listing::new());
+        if !object.body.is_empty() {
+            return Ok(decode_page(&object).ok_or_else(|| damaged(hash))?);
+        }
+        for page in &object.links {
+            listing.extend(decode_page(&*self.get(*page)?).ok_or_else(|| damaged(*page))?);
+        }
+        Ok(listing)
     }
 
     pub(crate) fn put_dir(&mut self, listing: &Listing) -> Synced<Node> {
-        let (object, node) = encode_dir(listing);
-        self.put(object).map(|_| node)
+        let (objects, node) = encode_dir(listing);
+        objects.into_iter().try_for_each(|object| self.put(object).map(drop)).map(|()| node)
     }
 
     pub(crate) fn put_file(&mut self, kind: FileKind, content: impl Read, size: u64) -> Synced<Node> {

@@ -1,6 +1,10 @@
 //! The store's objects, as one piece of blocking work reads and adds to them.
 
-use std::{collections::HashMap, io, mem, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    io, mem,
+    sync::Arc,
+};
 
 use futures::executor::block_on;
 use tokio_util::sync::CancellationToken;
@@ -38,6 +42,8 @@ pub(crate) struct Vault {
     stop: CancellationToken,
     pending: Objects,
     index: HashMap<Hash, usize>,
+    /// Those with links that it has read, and so need not store again.
+    known: HashSet<Hash>,
     bytes: usize,
     /// The last batch is written while the next is read.
     staging: Option<Stored<bool>>,
@@ -52,6 +58,7 @@ impl Vault {
             stop,
             pending: Vec::new(),
             index: HashMap::new(),
+            known: HashSet::new(),
             bytes: 0,
             staging: None,
         }
@@ -64,7 +71,7 @@ impl Vault {
     pub(super) fn put(&mut self, object: Object) -> Synced<Hash> {
         self.go_on()?;
         let hash = object.hash;
-        if !self.index.contains_key(&hash) {
+        if !self.index.contains_key(&hash) && !self.known.contains(&hash) {
             self.bytes += object.body.len() + OBJECT_BYTES;
             self.index.insert(hash, self.pending.len());
             self.pending.push(object.into());
@@ -84,7 +91,9 @@ impl Vault {
         }
         self.settle()?;
         let object = block_on(self.store.object(hash))?.filter(|object| object.hash == hash);
-        Ok(object.ok_or_else(|| damaged(hash))?.into())
+        let object = object.ok_or_else(|| damaged(hash))?;
+        self.known.extend((!object.links.is_empty()).then_some(hash));
+        Ok(object.into())
     }
 
     /// What the store does not have yet, for the commit that makes use of it.

@@ -53,7 +53,7 @@ pub(super) fn routes() -> Vec<Route> {
             put,
         )
         .refuses(408, "The body came too slowly")
-        .refuses(413, "It is over the agent's max_file_size"),
+        .refuses(413, "It is over the agent's max_file_size, or the workspace is full"),
         Route::new(
             "DELETE /v1/sessions/{id}/files/{*path}",
             "deleteFile",

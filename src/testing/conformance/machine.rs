@@ -137,7 +137,9 @@ pub async fn a_process_and_the_port_see_the_same_files(driver: impl Driver) {
             Some(FileKind::Executable)
         );
         assert_eq!(user.read_link("link".as_ref()).unwrap(), "dir/run");
-        user.rename(&odd.name, "plain".as_ref()).unwrap();
+        user.rename(odd.name.as_ref(), "dir/plain".as_ref())
+            .and_then(|()| user.rename("dir/plain".as_ref(), "plain".as_ref()))
+            .unwrap();
         assert_eq!(read(&*user, "plain", 3).unwrap(), "45");
         assert!(user.remove("dir".as_ref()).is_err(), "it removed a directory that was not empty");
         assert_eq!(read(&*machine.open(Mount::Home).unwrap(), "kept", 0).unwrap(), "note\n");
@@ -157,6 +159,7 @@ pub async fn no_link_is_followed_and_nothing_special_is_read(driver: impl Driver
             ["to-dir", "fifo"].map(|name| entry(user, name).unwrap().kind),
             [Some(FileKind::Link), None]
         );
+        assert!(user.rename("to-dir/file".as_ref(), "moved".as_ref()).is_err());
         write(user, "to-file", FileKind::File, "new");
         user.remove("to-dir".as_ref()).unwrap();
         assert_eq!(read(&*user.open("dir".as_ref()).unwrap(), "file", 0).unwrap(), "kept\n");
@@ -199,7 +202,7 @@ pub async fn a_stamp_never_hides_a_write(driver: impl Driver) {
     rig.finish().await;
 }
 
-/// One that is made again has another identity.
+/// A mode that a process has set does not stand in the way. One that is made again has another identity.
 pub async fn a_disk_lasts_until_it_is_destroyed(driver: impl Driver) {
     let mut rig = Rig::new(&driver).await;
     rig.shell("mkdir dir; touch dir/file; chmod 500 dir").await;
@@ -209,7 +212,11 @@ pub async fn a_disk_lasts_until_it_is_destroyed(driver: impl Driver) {
         let open = || machine.open(Mount::User);
         machine.release().and_then(|()| machine.create()).unwrap();
         assert!(entry(&*open().unwrap(), "dir").is_some());
-        machine.clear(Mount::User).unwrap();
+        let user = open().unwrap();
+        user.open("dir".as_ref())
+            .and_then(|dir| dir.remove("file".as_ref()))
+            .and_then(|()| user.remove("dir".as_ref()))
+            .unwrap();
         assert_eq!((open().unwrap().list().unwrap(), &open().unwrap().identity().unwrap()), (vec![], &first));
         machine.destroy().and_then(|()| machine.destroy()).unwrap();
         assert_eq!(open().err().map(|error| error.kind()), Some(ErrorKind::NotFound));

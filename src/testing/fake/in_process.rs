@@ -74,10 +74,6 @@ impl Machine for Stage {
         self.0.open(mount)
     }
 
-    fn clear(&self, mount: Mount) -> io::Result<()> {
-        self.0.clear(mount)
-    }
-
     fn boot(&self) -> String {
         self.0.boot()
     }

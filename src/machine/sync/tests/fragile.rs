@@ -3,7 +3,7 @@
 use std::{
     ffi::{OsStr, OsString},
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -55,10 +55,6 @@ impl Machine for Wrapped<Arc<dyn Machine>> {
         Ok(Box::new(Wrapped(self.step()?.open(mount)?, self.1.clone())))
     }
 
-    fn clear(&self, mount: Mount) -> io::Result<()> {
-        self.step()?.clear(mount)
-    }
-
     fn boot(&self) -> String {
         self.1.boots.load(Relaxed).to_string()
     }
@@ -105,7 +101,7 @@ impl Dir for Wrapped<Box<dyn Dir>> {
         self.step()?.write(name, kind, content)
     }
 
-    fn rename(&self, from: &OsStr, to: &OsStr) -> io::Result<()> {
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.step()?.rename(from, to)
     }
 
