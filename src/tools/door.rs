@@ -34,7 +34,10 @@ use tokio::{
 };
 
 use crate::{
-    machine::listener::{Listening, MAX_CONNECTIONS, listen},
+    machine::{
+        listener::{Listening, MAX_CONNECTIONS, listen},
+        shim::{self, HEARTBEAT},
+    },
     protocol::ndjson::{self, MAX_LINE_BYTES},
 };
 
@@ -42,8 +45,6 @@ const MAX_UNREAD_MESSAGES: usize = 2 * MAX_CONNECTIONS;
 /// How long a connection may stay without showing the token.
 const STRANGER_TIMEOUT: Duration = Duration::from_secs(5);
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-/// How often a long call shows its client that it is alive.
-const HEARTBEAT: Duration = Duration::from_secs(10);
 const CANCELLED: &str = "notifications/cancelled";
 
 /// Dropping it closes every connection.
@@ -224,12 +225,7 @@ impl Drop for OpenRequest {
 /// Progress, or else comments, and then the answer.
 fn stream_until(answer: oneshot::Receiver<Value>, progress: Option<Value>, open: OpenRequest) -> Response {
     let beat = move |nth: u64| match &progress {
-        Some(token) => {
-            let params = json!({"progressToken": token, "progress": nth});
-            sse::Event::default().data(
-                json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string(),
-            )
-        }
+        Some(token) => sse::Event::default().data(shim::progress(token, nth).to_string()),
         None => sse::Event::default().comment(""),
     };
     let first = stream::iter([beat(0)]);

@@ -115,7 +115,9 @@ impl Tool {
     }
 
     /// One with no function of its own.
-    pub(super) fn declared(BridgedTool { name, description, input_schema }: BridgedTool) -> Self {
+    pub(super) fn declared(BridgedTool { name, description, mut input_schema }: BridgedTool) -> Self {
+        // Claude Code drops a tool whose schema does not say so.
+        input_schema.entry("type").or_insert_with(|| "object".into());
         Self::with_schema(name, description, input_schema.into(), async |_: Value, _| {
             Err::<ToolOutput, _>("Nothing runs this tool.".into())
         })

@@ -41,8 +41,8 @@ pub(super) struct Agent {
     redactor: Redactor,
     unwritten: VecDeque<u8>,
     is_closing: bool,
-    /// Whether each of stdout and stderr may have more.
-    is_open: [bool; 2],
+    is_stdout_open: bool,
+    is_stderr_open: bool,
     lines: Framer,
     chunk: Vec<u8>,
     stderr: Vec<u8>,
@@ -51,10 +51,10 @@ pub(super) struct Agent {
     _home: TempDir,
 }
 
-pub(super) enum Heard {
-    More,
-    /// What to report if there has been no result.
-    Exit(String, Option<String>),
+/// What to report if there has been no result.
+pub(super) struct Exit {
+    pub message: String,
+    pub stderr: Option<String>,
 }
 
 /// The harness's own launch, with what only a wrapper's run has.
@@ -70,20 +70,24 @@ pub(super) fn open(
     settings.host_tools = run.bridged_tools.iter().map(|tool| tool.name.clone()).collect();
     let auth = run.auth.clone().unwrap_or_default();
     settings.env = stated(AUTH.into_iter().zip([auth.api_key, auth.auth_token, auth.base_url])).collect();
-    let host = host
+    let inherited = host
         .iter()
         .filter(|(name, _)| !AUTH.contains(&name.as_str()))
         .map(|(name, value)| (name.clone(), value.clone()));
-    settings.env = environment::of_agent(&settings, &[], &Claude, &host.collect());
+    settings.env = environment::of_agent(&settings, &[], &Claude, &inherited.collect());
 
     let (mut launch, mut codec) =
         Claude.open(&settings, Opening { budget_usd: run.max_budget_usd, ..Opening::bare(home) }, out);
-    let switch = |is_on: Option<bool>| (is_on == Some(true)).then(|| "1".to_owned());
+    // A user's opt-out in the environment holds, unless the run says otherwise.
+    let opt_out = |name: &'static str, is_on: Option<bool>| match is_on {
+        Some(is_on) => (name, is_on.then(|| "1".to_owned())),
+        None => (name, host.get(name).map(|value| value.to_string_lossy().into())),
+    };
     let variables = [
-        ("DISABLE_TELEMETRY", switch(run.disable_telemetry)),
-        ("DISABLE_ERROR_REPORTING", switch(run.disable_error_reporting)),
-        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", switch(run.disable_nonessential_traffic)),
-        ("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", run.mcp_tool_idle_timeout_ms.map(|millis| millis.to_string())),
+        opt_out("DISABLE_TELEMETRY", run.disable_telemetry),
+        opt_out("DISABLE_ERROR_REPORTING", run.disable_error_reporting),
+        opt_out("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", run.disable_nonessential_traffic),
+        ("CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT", run.mcp_tool_idle_timeout_ms.as_ref().map(ToString::to_string)),
     ];
     launch.env.retain(|name, _| variables.iter().all(|(own, _)| own != name));
     launch.env.extend(stated(variables));
@@ -91,15 +95,15 @@ pub(super) fn open(
         launch.args.extend([flag].into_iter().chain(values.iter().map(String::as_str)).map(Into::into))
     };
     add("--no-session-persistence", &[]);
-    run.forward_subagent_text
-        .into_iter()
-        .filter(|is_on| *is_on)
-        .for_each(|_| add("--forward-subagent-text", &[]));
-    run.fallback_model
-        .iter()
-        .filter(|models| !models.is_empty())
-        .for_each(|models| add("--fallback-model", &[models.join(",")]));
-    run.add_dir.iter().filter(|dirs| !dirs.is_empty()).for_each(|dirs| add("--add-dir", dirs));
+    if run.forward_subagent_text == Some(true) {
+        add("--forward-subagent-text", &[]);
+    }
+    if let Some(models @ [_, ..]) = run.fallback_model.as_deref() {
+        add("--fallback-model", &[models.join(",")]);
+    }
+    if let Some(dirs @ [_, ..]) = run.add_dir.as_deref() {
+        add("--add-dir", dirs);
+    }
     run.extra_args.iter().flatten().for_each(|arg| add(arg.flag(), arg.values()));
     let wire = uuid::Builder::from_random_bytes(rand::random()).into_uuid();
     codec.encode(Command::Prompt { wire, parts: vec![Part::Text(run.prompt.clone())] }, out);
@@ -144,7 +148,8 @@ impl Agent {
             redactor: Redactor::new(secrets(&settings)),
             unwritten: out.bytes.into(),
             is_closing: false,
-            is_open: [true; 2],
+            is_stdout_open: true,
+            is_stderr_open: true,
             lines: Framer::new(MAX_LINE_BYTES),
             chunk: Vec::with_capacity(CHUNK_BYTES),
             stderr: Vec::new(),
@@ -179,7 +184,7 @@ impl Agent {
     }
 
     /// Moves some bytes. It loses none if it is dropped.
-    pub(super) async fn listen(&mut self) -> Heard {
+    pub(super) async fn listen(&mut self) -> Option<Exit> {
         let Process { stdin, stdout, stderr, exit, .. } = &mut self.process;
         if self.is_closing && self.unwritten.is_empty() {
             *stdin = Box::new(tokio::io::sink());
@@ -191,18 +196,21 @@ impl Agent {
             written = stdin.write_buf(&mut self.unwritten), if !self.unwritten.is_empty() => if written.is_err() {
                 self.unwritten.clear();
             },
-            read = stdout.read_buf(&mut self.chunk), if self.is_open[0] => self.is_open[0] = matches!(read, Ok(1..)),
-            read = stderr.read_buf(&mut self.stderr), if self.is_open[1] => self.is_open[1] = matches!(read, Ok(1..)),
+            read = stdout.read_buf(&mut self.chunk), if self.is_stdout_open => self.is_stdout_open = matches!(read, Ok(1..)),
+            read = stderr.read_buf(&mut self.stderr), if self.is_stderr_open => self.is_stderr_open = matches!(read, Ok(1..)),
             ended = exit, if self.ended.is_none() => {
                 let words = ended.map(|status| format!("claude ended with no result ({status})")).unwrap_or_else(|cause| cause);
                 self.ended = Some((words, Instant::now() + LAST_OUTPUT));
             }
-            () = at(self.ended.as_ref().map(|(_, until)| *until)) => self.is_open = [false; 2],
+            () = at(self.ended.as_ref().map(|(_, until)| *until)) => (self.is_stdout_open, self.is_stderr_open) = (false, false),
         }
-        let Some((words, _)) = self.ended.take_if(|_| self.is_open == [false; 2]) else { return Heard::More };
+        let (message, _) = self.ended.take_if(|_| !self.is_stdout_open && !self.is_stderr_open)?;
         let mut stderr = String::from_utf8_lossy(&self.stderr).trim().to_owned();
         self.redactor.text(&mut stderr);
-        Heard::Exit(words, (!stderr.is_empty()).then(|| text::tail(&stderr, STDERR_TAIL_BYTES).into()))
+        Some(Exit {
+            message,
+            stderr: (!stderr.is_empty()).then(|| text::tail(&stderr, STDERR_TAIL_BYTES).into()),
+        })
     }
 
     /// Gives the exchange each line that has been read, and each request that the harness finds in one.

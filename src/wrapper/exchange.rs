@@ -5,7 +5,6 @@ use std::{
     mem,
 };
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -42,6 +41,7 @@ pub(super) struct Exchange {
     requests: u64,
     /// A result or an error has been sent.
     has_outcome: bool,
+    has_result: bool,
     is_stopping: bool,
 }
 
@@ -64,6 +64,10 @@ impl Exchange {
         self.is_stopping
     }
 
+    pub(super) fn has_result(&self) -> bool {
+        self.has_result
+    }
+
     /// `None` is a line that was dropped.
     pub(super) fn hear_adapter(&mut self, line: Option<&str>) {
         let Some(mut command) = self.parse(line, "malformed-command") else { return };
@@ -77,7 +81,10 @@ impl Exchange {
                 );
             }
             Some("run") if !self.is_stopping => {
-                match RunCommand::deserialize(command).map_err(|error| error.to_string()).and_then(checked) {
+                match serde_path_to_error::deserialize(command)
+                    .map_err(|error| error.to_string())
+                    .and_then(checked)
+                {
                     Ok(run) => {
                         self.tools = run.bridged_tools.iter().map(|tool| tool.name.clone()).collect();
                         self.translator =
@@ -101,9 +108,9 @@ impl Exchange {
         }
     }
 
-    /// Says whether the line is of the control channel, and so for the harness.
+    /// Says whether the line is for the harness: one of the control channel, or one that may be.
     pub(super) fn hear_agent(&mut self, line: Option<&str>) -> bool {
-        let Some(frame) = self.parse(line, "malformed-stream-json") else { return false };
+        let Some(frame) = self.parse(line, "malformed-stream-json") else { return true };
         if frame["type"].as_str().is_some_and(|kind| kind.starts_with("control_")) {
             return true;
         } else if self.is_stopping || self.has_outcome {
@@ -114,10 +121,11 @@ impl Exchange {
             return false;
         };
         for event in events {
-            self.has_outcome |= matches!(event, WrapperEvent::Result { .. });
+            self.has_result |= matches!(event, WrapperEvent::Result { .. });
             self.emit(event);
         }
-        if self.has_outcome {
+        if self.has_result {
+            self.has_outcome = true;
             self.stop();
         }
         false
@@ -149,6 +157,7 @@ impl Exchange {
                     self.requests += 1;
                     self.calls.insert(request_id, id);
                 } else {
+                    self.log(LogLevel::Warn, "dropped-call", "a call's input was over 1 MiB", None);
                     self.refuse(id, "The call was not run, because its input is over 1 MiB.");
                 }
             }
@@ -202,7 +211,8 @@ impl Exchange {
                         None,
                     );
                 }
-                WrapperEvent::Result { is_error, .. } => event = Translator::bare_result(*is_error),
+                WrapperEvent::Result { usage: usage @ Some(_), .. } => *usage = None,
+                WrapperEvent::Result { is_error, .. } => event = bare_result(*is_error),
                 WrapperEvent::Init { .. } => {
                     event =
                         WrapperEvent::Init { model: None, tools: None, mcp_server_errors: None, raw: None }
@@ -273,11 +283,31 @@ fn checked(mut run: RunCommand) -> Result<RunCommand, String> {
         listed.chain(run.model.iter().map(|model| ("model", model))).chain([("claudeBin", &run.claude_bin)]);
     if let Some((name, _)) = { values }.find(|(_, value)| !is_plain_value(value)) {
         return Err(format!("{name} has a value that is empty or starts with `-`"));
-    } else if run.auth.as_ref().is_some_and(|auth| auth.api_key.is_some() && auth.auth_token.is_some()) {
+    } else if run.auth.as_ref().is_some_and(|auth| {
+        [&auth.api_key, &auth.auth_token].into_iter().flatten().filter(|it| !it.is_empty()).count() > 1
+    }) {
         return Err("auth has both apiKey and authToken; give one".into());
     } else if run.max_budget_usd.is_some_and(|dollars| dollars <= 0.0) {
         return Err("maxBudgetUsd must be over 0".into());
     }
     run.bridged_tools.retain(|tool| run.allowed_tools.contains(&tool.name));
-    Ok(run)
+    match run.bridged_tools.iter().find(|tool| tool.input_schema.get("type").is_some_and(|it| it != "object"))
+    {
+        Some(tool) => Err(format!("the inputSchema of {:?} must have the type \"object\"", tool.name)),
+        None => Ok(run),
+    }
+}
+
+fn bare_result(is_error: bool) -> WrapperEvent {
+    let (result_text, session_id, total_cost_usd, usage, subtype, stop_reason, raw) = Default::default();
+    WrapperEvent::Result {
+        is_error,
+        result_text,
+        session_id,
+        total_cost_usd,
+        usage,
+        subtype,
+        stop_reason,
+        raw,
+    }
 }

@@ -9,17 +9,20 @@ mod tests;
 
 use std::{future::pending, io, os::fd::AsFd, pin::pin, thread, time::Duration};
 
-use futures::{FutureExt, future::OptionFuture};
+use futures::{
+    FutureExt,
+    future::{FusedFuture, OptionFuture},
+};
 use rustix::event::{PollFd, PollFlags, poll};
 use tokio::{
     fs::File,
     io::{AsyncReadExt, AsyncWriteExt},
     sync::oneshot,
-    time::{Instant, sleep_until, timeout_at},
+    time::{Instant, sleep_until, timeout},
 };
 
 use self::{
-    agent::{Agent, Heard},
+    agent::{Agent, Exit},
     exchange::Exchange,
 };
 use crate::protocol::{
@@ -33,16 +36,17 @@ const MAX_UNSENT_BYTES: usize = 1 << 20;
 const CHUNK_BYTES: usize = 64 << 10;
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a result waits for an adapter that is slow to read, and has not asked for a shutdown.
+const READ_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Is the wrapper on this process's stdio, until it has shut down. `stop` begins that, as a signal should.
 ///
 /// Then call [`std::process::exit`]: a read of stdin may still be under way.
 ///
 /// # Errors
-/// If it could not start, or took over 5 seconds to shut down.
+/// If it could not start, took over 5 seconds to shut down, or its result was not read within a minute.
 pub async fn serve_stdio(stop: impl Future<Output = ()>) -> io::Result<()> {
-    let open = |stream: &dyn AsFd| stream.as_fd().try_clone_to_owned().map(|it| File::from_std(it.into()));
-    let (mut stdin, mut stdout) = (open(&io::stdin())?, open(&io::stdout())?);
+    let (mut stdin, mut stdout) = (blocking(io::stdin())?, blocking(io::stdout())?);
     let (mut exchange, mut agent) = (Exchange::new(), None::<Agent>);
     let (mut commands, mut chunk) = (Framer::new(MAX_COMMAND_BYTES), Vec::with_capacity(CHUNK_BYTES));
     let (stdout_closed, mut kill_at, mut give_up_at) = (watch_stdout()?, None, None);
@@ -66,10 +70,21 @@ pub async fn serve_stdio(stop: impl Future<Output = ()>) -> io::Result<()> {
         }
         if let (Some(deadline), None) = (give_up_at, &agent) {
             exchange.emit(WrapperEvent::ShutdownComplete);
+            let is_patient = exchange.has_result() && !stop.is_terminated();
             let sending =
                 async { stdout.write_all_buf(&mut exchange.unsent).await.and(stdout.flush().await) };
-            // An adapter that has gone is no fault.
-            return Ok(timeout_at(deadline, sending).await.map(drop)?);
+            let patience = async {
+                if is_patient {
+                    let _ = timeout(READ_TIMEOUT, stop).await;
+                }
+                sleep_until(deadline).await;
+            };
+            return tokio::select! {
+                biased;
+                // An adapter that has gone is no fault.
+                _ = sending => Ok(()),
+                () = patience => Err(io::Error::new(io::ErrorKind::TimedOut, "the adapter did not read the last events")),
+            };
         }
         let has_room = exchange.unsent.len() < MAX_UNSENT_BYTES;
         tokio::select! {
@@ -89,8 +104,8 @@ pub async fn serve_stdio(stop: impl Future<Output = ()>) -> io::Result<()> {
                 if let Some(running) = &mut agent {
                     running.pass_on(&mut exchange);
                 }
-                if let Heard::Exit(message, detail) = heard {
-                    exchange.fail(message, detail);
+                if let Some(Exit { message, stderr }) = heard {
+                    exchange.fail(message, stderr);
                     agent = None;
                 }
             }
@@ -101,6 +116,12 @@ pub async fn serve_stdio(stop: impl Future<Output = ()>) -> io::Result<()> {
             () = at(give_up_at) => return Err(io::Error::new(io::ErrorKind::TimedOut, "the agent was not gone within 5 seconds")),
         }
     }
+}
+
+/// A parent may have left the stream in the mode that does not block, where "not yet" would pass for its end.
+fn blocking(stream: impl AsFd) -> io::Result<File> {
+    rustix::io::ioctl_fionbio(&stream, false)?;
+    Ok(File::from_std(stream.as_fd().try_clone_to_owned()?.into()))
 }
 
 async fn at(time: Option<Instant>) {

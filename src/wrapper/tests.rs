@@ -211,8 +211,14 @@ fn calls_overlap_and_their_results_pass_untouched() {
 #[test]
 fn each_member_of_a_run_reaches_the_agent_and_nothing_of_the_hosts_key() {
     let host = Variables::from_iter(
-        ["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL", "AWS_SECRET"]
-            .map(|name| (name.into(), "HOSTS".into())),
+        [
+            "ANTHROPIC_API_KEY",
+            "ANTHROPIC_AUTH_TOKEN",
+            "ANTHROPIC_BASE_URL",
+            "AWS_SECRET",
+            "DISABLE_TELEMETRY",
+        ]
+        .map(|name| (name.into(), "HOSTS".into())),
     );
     let open = |more| {
         let mut out = Output::default();
@@ -234,9 +240,11 @@ fn each_member_of_a_run_reaches_the_agent_and_nothing_of_the_hosts_key() {
     );
     assert!(["HOSTS", "TELEMETRY", "NONESSENTIAL"].iter().all(|word| !env.contains(word)), "{env}");
 
+    assert!(open(json!({})).1.contains("DISABLE_TELEMETRY: HOSTS"));
+
     let (args, env, stdin) = open(json!({
         "appendSystemPrompt": "SYSTEM", "model": "m", "maxBudgetUsd": 2, "addDir": ["a", "b"], "fallbackModel": ["f", "g"], "forwardSubagentText": true,
-        "auth": {"authToken": "t", "baseUrl": "u"}, "disableTelemetry": true, "disableErrorReporting": true, "disableNonessentialTraffic": true,
+        "auth": {"apiKey": "", "authToken": "t", "baseUrl": "u"}, "disableTelemetry": true, "disableErrorReporting": true, "disableNonessentialTraffic": true,
         "mcpToolIdleTimeoutMs": 5, "extraArgs": [{"flag": "--betas", "value": ["x", "y"]}, {"flag": "--prompt-suggestions"}],
     }));
     assert!(

@@ -15,8 +15,15 @@ const HOUSEKEEPING: [&str; 6] =
 pub(super) struct Translator {
     forwards_subagents: bool,
     has_tools: bool,
-    /// For thoughts and for messages: how many are sealed, and whether text has streamed under the next id.
-    voices: [(u64, bool); 2],
+    voices: [Voice; 2],
+}
+
+/// The thoughts, or the messages.
+#[derive(Default)]
+struct Voice {
+    sealed: u64,
+    /// Whether text has gone out under the next id.
+    has_streamed: bool,
 }
 
 pub(super) type DeltaEvent = fn(Delta) -> WrapperEvent;
@@ -76,22 +83,8 @@ impl Translator {
         Some(vec![event])
     }
 
-    pub(super) fn bare_result(is_error: bool) -> WrapperEvent {
-        let (result_text, session_id, total_cost_usd, usage, subtype, stop_reason, raw) = Default::default();
-        WrapperEvent::Result {
-            is_error,
-            result_text,
-            session_id,
-            total_cost_usd,
-            usage,
-            subtype,
-            stop_reason,
-            raw,
-        }
-    }
-
     fn delta(&mut self, voice: usize, frame: &Value) -> Option<WrapperEvent> {
-        let ((stem, kind, event), (sealed, has_streamed)) = (VOICES[voice], &mut self.voices[voice]);
+        let ((stem, kind, event), Voice { sealed, has_streamed }) = (VOICES[voice], &mut self.voices[voice]);
         let id = format!("{stem}-{sealed}");
         if frame["type"] == "stream_event" {
             let delta = &frame["event"]["delta"];

@@ -30,7 +30,7 @@ impl Adapter {
         assert_eq!(adapter.next().await, Some(json!({"type": "ready"})));
         let mut run = json!({
             "type": "run", "claudeBin": "claude", "allowedTools": ["look"], "unsupportedResultMediaPolicy": "throw",
-            "bridgedTools": [{"name": "look", "description": "Looks", "inputSchema": {"type": "object"}}],
+            "bridgedTools": [{"name": "look", "description": "Looks", "inputSchema": {}}],
         });
         run.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
         adapter.send(run).await;

@@ -11,6 +11,7 @@ use std::{
     time::Duration,
 };
 
+use futures::FutureExt;
 use serde_json::{Value, json};
 use steerage::{BridgeError, Image, ToolBridge, ToolOutput, ToolUse, wire::BridgedTool};
 use tokio::{
@@ -55,6 +56,10 @@ impl Client {
         let params = json!({"name": name, "arguments": {"n": n.into()}});
         let line =
             json!({"jsonrpc": "2.0", "id": rand::random::<u32>(), "method": "tools/call", "params": params});
+        self.write(&line.to_string()).await;
+    }
+
+    async fn write(&mut self, line: &str) {
         self.0.stdin.as_mut().unwrap().write_all(format!("{line}\n").as_bytes()).await.unwrap();
     }
 
@@ -231,4 +236,22 @@ async fn a_tool_that_cannot_be_used_is_refused() {
             Err(BridgeError::InvalidTool(_))
         ));
     }
+}
+
+#[tokio::test]
+async fn the_shim_answers_every_line_and_shows_that_a_long_call_is_alive() {
+    let (bridge, gate) = (ToolBridge::create(tools()).await.unwrap(), Arc::new(Notify::new()));
+    let (mut client, opened) = (Client::of(&server(&bridge)), gate.clone());
+    for line in ["{nope", "[]", "\u{feff}{}", &" ".repeat(65 << 20)] {
+        client.write(line).await;
+        assert!(client.answer().await.contains("-32700"));
+    }
+    bridge.arm(move |_| opened.clone().notified_owned().map(|()| Ok("late")), 1);
+    let params = r#"{"name": "add", "arguments": {"cut": "\ud83d"}, "_meta": {"progressToken": "p"}}"#;
+    client
+        .write(&format!(r#"{{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {params}}}"#))
+        .await;
+    assert!(client.answer().await.contains(r#""progressToken":"p""#));
+    gate.notify_one();
+    assert!(client.answer().await.contains("late"));
 }

@@ -35,6 +35,12 @@ async fn after_an_error_it_waits_to_be_stopped() {
         ("kill -9 $$", json!({}), "SIGKILL"),
         ("", json!({"claudeBin": "/no/such"}), "cannot start"),
         ("", json!({"cwd": "/no/such"}), "cannot use cwd"),
+        ("touch ran", json!({"model": 5}), "model: invalid type"),
+        (
+            "touch ran",
+            json!({"bridgedTools": [{"name": "look", "description": "", "inputSchema": {"type": "array"}}]}),
+            "must have the type",
+        ),
         ("touch ran", json!({"extraArgs": [{"flag": "--resume"}]}), "--resume"),
     ] {
         let mut run = agent(&place, script);
@@ -64,4 +70,40 @@ async fn all_output_is_read_before_an_exit_counts() {
         (events.len(), &events[19_999]["id"], &events[20_000]["resultText"]),
         (20_002, &json!("message-19999"), &json!(place.path("home")))
     );
+}
+
+#[tokio::test]
+async fn a_result_waits_for_an_adapter_that_is_slow_to_read() {
+    let place = Place::new();
+    let result =
+        place.write("result", format!("{}\n", json!({"type": "result", "result": "a".repeat(400_000)})));
+    let adapter = Adapter::run(&place, agent(&place, &format!("cat {result:?}"))).await;
+    // Longer than a shutdown may take.
+    tokio::time::sleep(std::time::Duration::from_secs(6)).await;
+    assert_eq!(adapter.finish(&place).await[0]["resultText"].as_str().unwrap().len(), 400_000);
+}
+
+#[tokio::test]
+async fn a_request_too_deep_to_read_is_refused() {
+    let (place, deep) = (Place::new(), "[".repeat(200) + &"]".repeat(200));
+    let script = format!(
+        r#"echo '{{"type": "control_request", "request_id": "r", "request": {deep}}}'
+        grep -q "cannot be read" && echo '{{"type": "result", "result": "refused"}}'"#
+    );
+    let events = Adapter::run(&place, agent(&place, &script)).await.finish(&place).await;
+    assert_eq!(events[1]["resultText"], "refused");
+}
+
+#[tokio::test]
+async fn streams_that_do_not_block_are_not_taken_for_closed_ones() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let (place, (ours, theirs)) = (Place::new(), tokio::net::UnixStream::pair().unwrap());
+    let theirs = std::os::fd::OwnedFd::from(theirs.into_std().unwrap());
+    let _wrapper =
+        place.steerage(&["wrapper"]).stdin(theirs.try_clone().unwrap()).stdout(theirs).spawn().unwrap();
+    let mut events = BufReader::new(ours).lines();
+    assert!(soon(events.next_line()).await.unwrap().unwrap().contains("ready"));
+    events.get_mut().write_all(b"junk\n").await.unwrap();
+    assert!(soon(events.next_line()).await.unwrap().unwrap().contains("malformed-command"));
 }

@@ -108,6 +108,11 @@ impl Control {
         }
     }
 
+    /// The CLI would wait for ever for no answer.
+    pub(super) fn refuse_unreadable(wire::RequestId { request_id }: wire::RequestId, out: &mut Output) {
+        write_response(request_id, Err("the request cannot be read; its input may nest too deeply"), out);
+    }
+
     pub(super) fn request(&mut self, frame: wire::ControlRequest, out: &mut Output) {
         let wire::ControlRequest { request_id, mut request } = frame;
         match request["subtype"].as_str() {

@@ -138,8 +138,10 @@ impl Codec for ClaudeCodec {
         }
         let repaired = ndjson::repair(line);
         if self.read(repaired.as_bytes(), out).is_err() {
-            if wire::parse::<wire::Envelope<'_>>(line).is_ok_and(|frame| frame.kind == Kind::Result) {
-                self.transcript.note_lost_line();
+            match (wire::parse(line).map(|frame: wire::Envelope<'_>| frame.kind), wire::parse(line)) {
+                (Ok(Kind::Result), _) => self.transcript.note_lost_line(),
+                (Ok(Kind::ControlRequest), Ok(id)) => Control::refuse_unreadable(id, out),
+                _ => {}
             }
             out.noise(&repaired);
         }

@@ -235,6 +235,12 @@ pub(super) struct ControlRequest {
     pub request: Value,
 }
 
+/// All that can be read of a request that nests too deeply.
+#[derive(Deserialize)]
+pub(super) struct RequestId {
+    pub request_id: Value,
+}
+
 #[derive(Deserialize)]
 pub(super) struct ControlResponse {
     pub response: ControlAnswer,

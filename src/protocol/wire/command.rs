@@ -3,7 +3,7 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 /// One line on a wrapper's stdin.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ pub struct RunCommand {
     pub forward_subagent_text: Option<bool>,
     /// Sets `CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mcp_tool_idle_timeout_ms: Option<u64>,
+    pub mcp_tool_idle_timeout_ms: Option<Number>,
     /// Appended to the command line, in order.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub extra_args: Option<Vec<ExtraArg>>,
@@ -96,7 +96,7 @@ pub struct BridgedTool {
     pub name: String,
     /// What it does.
     pub description: String,
-    /// A JSON Schema.
+    /// A JSON Schema of an object. It need not state that type.
     pub input_schema: Map<String, Value>,
 }
 
