@@ -188,6 +188,7 @@ fn calls_overlap_and_their_results_pass_untouched() {
         [
             json!({"type": "tool_call_request", "requestId": "0", "tool": "yes"}),
             json!({"type": "tool_call_request", "requestId": "1", "tool": "yes", "args": {"a": 1}}),
+            json!({"type": "log", "level": "warn", "kind": "dropped-call", "message": "a call's input was over 1 MiB"}),
         ]
     );
     let results = json!({"content": [{"type": "image", "data": "", "mimeType": "image/png"}, {"type": "text", "text": "t"}], "more": 1});
