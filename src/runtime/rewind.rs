@@ -22,7 +22,7 @@ impl Session {
     }
 
     /// Goes back to before a turn: the agent forgets that turn and all after it, and `/user` is as it was then. The log
-    /// keeps everything, and the files as they were until now are [`at`](Files::at) its `session.rewound` event.
+    /// keeps everything, and the files as they were until now are [`at`](crate::Files::at) its `session.rewound` event.
     ///
     /// # Errors
     /// [`Error::Busy`] while it has a turn, a queued message or an unfinished child; [`Error::UnknownTurn`].
