@@ -151,8 +151,8 @@ async fn a_setting_that_would_do_nothing_is_refused_at_start() {
         (fake().builtin_tools(false).deny(["shell"]), "deny: \"shell\" matches no tool"),
         (fake().deny(["shell(rm *)"]), "only `allow` takes"),
         (fake().require_approval(["mcp__absent__tool"]), "ask: "),
-        (fake().tool(divide()).tool(divide()), "taken or reserved"),
-        (fake().tool(untyped("shell", json!({"type": "object"}))), "taken or reserved"),
+        (fake().tool(divide()).tool(divide()), "is taken"),
+        (fake().tool(untyped("shell", json!({"type": "object"}))), "is reserved"),
         (fake().tool(untyped("a b", json!({"type": "object"}))), "no tool name"),
         (fake().tool(untyped("a", json!({"type": "string"}))), "must have the type"),
         (
