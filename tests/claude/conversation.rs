@@ -64,7 +64,7 @@ async fn a_sleeping_session_resumes_its_transcript() {
 }
 
 #[tokio::test]
-async fn a_lost_transcript_is_retold_from_the_log() {
+async fn a_lost_transcript_comes_back_from_the_store_and_a_discarded_one_is_retold() {
     let rig = Rig::new().await;
     let (runtime, session) = rig.start(Agent::claude()).await;
     ask(&session, "my name is Ada").await;
@@ -74,6 +74,11 @@ async fn a_lost_transcript_is_retold_from_the_log() {
     }
     let (_runtime, session) = rig.start(Agent::claude()).await;
     assert_eq!(ask(&session, "who am I?").await, "echo: who am I?");
+    assert!(rig.last_request()["messages"].to_string().contains("echo: my name is Ada"));
+    assert!(payloads(&session, "session.reseeded").await.is_empty());
+
+    session.reseed().await.unwrap();
+    ask(&session, "and now?").await;
     assert!(rig.last_request()["messages"].to_string().contains(r#"{\"user\":\"my name is Ada\"}"#));
     assert_eq!(payloads(&session, "session.reseeded").await.len(), 1);
 }
